@@ -1,0 +1,1 @@
+"""Hydra configs. This file lets Hydra find them as `pkg://polyhead.conf`."""

@@ -1,0 +1,20 @@
+# @package _global_
+# Multi30k En-De, and a good start for any corpus of some ten thousand pairs.
+defaults:
+  - override /model: tiny
+
+run:
+  dir: runs/multi30k
+data:
+  vocab_size: 8000
+  pack_tokens: 128
+model:
+  norm: pre
+optim:
+  lr: 3.0e-3
+  warmup_steps: 200
+  schedule: linear
+  clip_norm: 1.0
+train:
+  batch_tokens: 2048
+  max_steps: 6000

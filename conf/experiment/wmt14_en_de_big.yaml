@@ -1,0 +1,16 @@
+# @package _global_
+# Vaswani et al., 2017: Transformer-big on WMT14 En-De. At the paper's 1.0 s a step, 10 minutes are 600 steps.
+defaults:
+  - wmt14_en_de_base
+  - override /model: big
+  - _self_
+
+run:
+  dir: runs/wmt14_en_de_big
+model:
+  dropout: 0.3
+train:
+  max_steps: 300000
+checkpoint:
+  every_steps: 600
+  keep_last: 20

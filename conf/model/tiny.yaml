@@ -1,0 +1,6 @@
+# For small corpora and CPUs (Wu et al., 2021).
+encoder_layers: 4
+decoder_layers: 4
+width: 128
+ffn_width: 256
+heads: 4

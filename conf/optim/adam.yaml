@@ -1,0 +1,10 @@
+# Adam and its schedule as in Vaswani et al., 2017.
+kind: adam
+lr: null  # the paper's peak: (model.width * warmup_steps) ^ -0.5
+warmup_steps: 4000
+schedule: inverse_sqrt
+decay_fraction: 0.6
+betas: [0.9, 0.98]
+eps: 1.0e-9
+weight_decay: 0.0
+clip_norm: 0.0

@@ -1,0 +1,71 @@
+# Every key is described in docs/config.md. Later entries of this list win over earlier ones.
+defaults:
+  - _self_
+  - model: base
+  - optim: adam
+  - experiment: quickstart
+  - variant: none
+
+run:
+  dir: runs/default
+  seed: 1
+
+data:
+  train: null
+  valid: null
+  test: null
+  source_lang: en
+  target_lang: de
+  dir: ${run.dir}/data
+  vocab_size: 8000
+  pack_tokens: 256
+  clean: true
+  max_length: 256
+
+model:
+  key_width: null
+  value_width: null
+  norm: post
+  dropout: 0.1
+  attention_dropout: 0.0
+  activation_dropout: 0.0
+
+train:
+  batch_tokens: 4096
+  micro_batch_tokens: auto
+  max_steps: 100000
+  max_minutes: null
+  label_smoothing: 0.1
+  kernels: fast
+  cuda_graphs: true
+  activation_checkpointing: false
+  profile_steps: 0
+
+zero:
+  stage: 1
+  offload: false
+
+precision: auto
+
+decode:
+  beam: 4
+  alpha: 0.6
+
+log:
+  every_steps: 50
+
+eval:
+  every_steps: 1000
+  beam: 1
+
+checkpoint:
+  every_steps: 1000
+  keep_last: 3
+  final: last
+
+wandb:
+  mode: auto
+  project: polyhead
+  entity: null
+  name: null
+  group: null

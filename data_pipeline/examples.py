@@ -1,0 +1,102 @@
+"""Tokenised examples on the host, as flat arrays."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Field:
+    """Sequences of token ids, end to end."""
+
+    tokens: np.ndarray
+    lengths: np.ndarray
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        return np.concatenate([[0], np.cumsum(self.lengths, dtype=np.int64)])
+
+    def tolist(self) -> list[list[int]]:
+        return [self.tokens[start:stop].tolist() for start, stop in zip(self.offsets, self.offsets[1:], strict=False)]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Named fields with one sequence each for every example: `source` and `target`, in translation."""
+
+    fields: Mapping[str, Field]
+
+    @classmethod
+    def of(cls, **fields: Sequence[Sequence[int]]) -> "Examples":
+        return cls(
+            {
+                name: Field(np.fromiter(chain.from_iterable(rows), np.int32), np.fromiter(map(len, rows), np.int32))
+                for name, rows in fields.items()
+            }
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence["Examples"]) -> "Examples":
+        return cls(
+            {
+                name: Field(
+                    np.concatenate([part[name].tokens for part in parts]),
+                    np.concatenate([part[name].lengths for part in parts]),
+                )
+                for name in parts[0].fields
+            }
+        )
+
+    def __getitem__(self, name: str) -> Field:
+        return self.fields[name]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.fields.values())).lengths)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The length of each example's longest field."""
+        return np.maximum.reduce([field.lengths for field in self.fields.values()])
+
+    def between(self, start: int, stop: int) -> "Examples":
+        if (start, stop) == (0, len(self)):
+            return self
+        return Examples(
+            {
+                name: Field(field.tokens[field.offsets[start] : field.offsets[stop]], field.lengths[start:stop])
+                for name, field in self.fields.items()
+            }
+        )
+
+    def take(self, indices: np.ndarray) -> "Examples":
+        fields = {}
+        for name, field in self.fields.items():
+            lengths = field.lengths[indices]
+            shifts = field.offsets[indices] - (np.cumsum(lengths) - lengths)
+            fields[name] = Field(field.tokens[np.repeat(shifts, lengths) + np.arange(lengths.sum())], lengths)
+        return Examples(fields)
+
+    def cut(self, budget: int) -> list["Examples"]:
+        """Consecutive runs with at most `budget` tokens in every field. A longer example stands alone."""
+        runs, start = [], 0
+        while start < len(self):
+            fits = min(
+                int(field.offsets.searchsorted(field.offsets[start] + budget, side="right")) - 1
+                for field in self.fields.values()
+            )
+            stop = max(fits, start + 1)
+            runs.append(self.between(start, stop))
+            start = stop
+        return runs
+
+    def cut_evenly(self, budget: int) -> list["Examples"]:
+        """As `cut`, into no more runs, but without leaving a small remainder for the last."""
+        runs = self.cut(budget)
+        if len(runs) < 2:
+            return runs
+        most = max(len(field.tokens) for field in self.fields.values())
+        even = self.cut(min(budget, most // len(runs) + int(self.sizes.max())))
+        return even if len(even) == len(runs) else runs

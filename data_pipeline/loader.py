@@ -1,0 +1,59 @@
+"""From a position in the training stream to one rank's micro-batches."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import count
+
+from polyhead.data_pipeline.batch import Batch
+from polyhead.data_pipeline.examples import Examples
+from polyhead.data_pipeline.manifest import Split
+from polyhead.data_pipeline.order import Order
+from polyhead.data_pipeline.shards import SplitReader
+
+_STEPS_AHEAD = 3
+
+
+def packs_in_step(split: Split, batch_tokens: int) -> int:
+    """The number of packs that hold, on average, `batch_tokens` target tokens."""
+    return max(1, round(batch_tokens * split.packs / split.tokens["target"]))
+
+
+@dataclass(frozen=True)
+class Loader:
+    """A step is `step_packs` consecutive positions of the order, whatever the number of ranks.
+
+    Each rank takes an equal stretch of them, and two ranks divide the pack on their border by sentences. So ranks
+    are evenly loaded even when a step has few packs for each, or fewer packs than there are ranks.
+    """
+
+    packs: SplitReader
+    order: Order
+    step_packs: int
+    micro_batch_tokens: int
+    collate: Callable[[Examples], Batch]
+    rank: int = 0
+    ranks: int = 1
+
+    def share(self, position: int) -> Examples:
+        """This rank's examples in the step that starts at `position`. There may be none."""
+        start, stop = self.rank * self.step_packs, (self.rank + 1) * self.step_packs  # in 1/ranks of a pack
+        parts = []
+        for index in range(start // self.ranks, -(-stop // self.ranks)):
+            pack = self.packs[self.order[position + index]]
+            first, last = (min(max(edge - index * self.ranks, 0), self.ranks) for edge in (start, stop))
+            parts.append(pack.between(first * len(pack) // self.ranks, last * len(pack) // self.ranks))
+        return Examples.join(parts)
+
+    def micro_batches(self, position: int) -> list[Batch]:
+        return [self.collate(part) for part in self.share(position).cut_evenly(self.micro_batch_tokens)]
+
+    def steps(self, position: int) -> Iterator[list[Batch]]:
+        """Every step from `position` on, read a few steps ahead in a thread."""
+        with ThreadPoolExecutor(1, "loader") as pool:
+            futures = (pool.submit(self.micro_batches, start) for start in count(position, self.step_packs))
+            ahead = deque(next(futures) for _ in range(_STEPS_AHEAD))
+            for future in futures:
+                ahead.append(future)
+                yield ahead.popleft().result()

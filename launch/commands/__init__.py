@@ -1,0 +1,1 @@
+"""One module for each verb of `polyhead`, each with `main(arguments) -> exit status`."""

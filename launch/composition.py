@@ -1,0 +1,102 @@
+"""From Hydra overrides to a validated config, or to one message that says what is wrong."""
+
+import argparse
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from importlib.resources import files
+from typing import Any
+
+from hydra import compose, initialize_config_module
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import BaseModel, ValidationError
+from yaml import YAMLError
+
+from polyhead.data_pipeline.errors import InputError
+from polyhead.train.config import Config
+
+# Their values are taken as typed. Hydra's grammar would refuse `=`, `,` and non-ASCII, and read `2024` as a number.
+_TEXT_KEYS = re.compile(r"\+*(run\.dir|data\.(dir|train|valid|test|\w+_lang)|wandb\.(project|entity|name|group))")
+
+
+def groups() -> dict[str, list[str]]:
+    folders = sorted((f for f in files("polyhead.conf").iterdir() if f.is_dir()), key=lambda f: f.name)
+    choices = {f.name: sorted(c.name[:-5] for c in f.iterdir() if c.name.endswith(".yaml")) for f in folders}
+    return {group: names for group, names in choices.items() if names}
+
+
+def keys() -> list[str]:
+    found = []
+    for name, field in Config.model_fields.items():
+        section = field.annotation
+        is_section = isinstance(section, type) and issubclass(section, BaseModel)
+        found += [f"{name}.{key}" for key in section.model_fields] if is_section else [name]  # type: ignore[union-attr]
+    return found
+
+
+def parser(command: str, description: str | None) -> argparse.ArgumentParser:
+    choices = "\n".join(f"  {group}={'|'.join(names)}" for group, names in groups().items())
+    made = argparse.ArgumentParser(
+        f"polyhead {command}",
+        description=description,
+        epilog=f"groups:\n{choices}\n\nkeys (see docs/config.md):\n" + "\n".join(f"  {key}" for key in keys()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    made.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
+    return made
+
+
+def load_config(overrides: Sequence[str]) -> Config:
+    try:
+        with initialize_config_module("polyhead.conf", version_base="1.3"):
+            tree = OmegaConf.to_container(
+                compose("train", [*map(_quoted, overrides)]), resolve=True, throw_on_missing=True
+            )
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        raise InputError(_explain(error, overrides)) from None
+    try:
+        return Config.model_validate(tree)
+    except ValidationError as error:
+        raise InputError(_describe(error.errors())) from None
+
+
+def _quoted(override: str) -> str:
+    key, _, value = override.partition("=")
+    if _TEXT_KEYS.fullmatch(key) and value and value != "null" and value[0] not in "'\"[{":
+        return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+    return override
+
+
+def _unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, list(known), 1)
+    return f"unknown {kind} {name}." + (f" Did you mean {close[0]}?" if close else "")
+
+
+def _explain(error: Exception, overrides: Sequence[str]) -> str:
+    if isinstance(error, OverrideParseException):
+        return f"cannot read the override {error.override}. Write KEY=VALUE, and quote a value with special characters."
+    for key, _, value in (override.partition("=") for override in overrides):
+        if isinstance(error, MissingConfigException) and error.missing_cfg_file == f"{key}/{value}":
+            return f"{_unknown(key, value, error.options or [])} The choices are {', '.join(error.options or [])}."
+        if f"Could not override '{key}'" in str(error):
+            return _unknown("key", key, [*keys(), *groups()])
+    return " ".join(str(error).split("\n\n")[0].split()[:60]) or repr(error.__cause__)
+
+
+def _describe(problems: list[Any]) -> str:
+    first = problems[0]
+    key = ".".join(map(str, first["loc"][:2]))
+    if first["type"] == "value_error":
+        return f"{first['ctx']['error']}."
+    if first["type"] == "extra_forbidden":
+        return _unknown("key", key, keys())
+    if first["type"] == "missing" and len(first["loc"]) <= 2:
+        return f"{key} is not set."
+    # A key that takes several forms fails once for each.
+    wishes = dict.fromkeys(p["msg"].removeprefix("Input should ") for p in problems if p["loc"][:2] == first["loc"][:2])
+    return f"{key}={first['input']} is impossible: it should {' or '.join(wishes)}.".replace(
+        "it should String should", "it should"
+    )

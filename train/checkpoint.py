@@ -1,0 +1,99 @@
+"""Checkpoints: a model folder, plus Adam's moments and the loop's state. Nothing in one depends on the ranks."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from torch import Tensor
+
+from polyhead.data_pipeline.errors import InputError
+from polyhead.data_pipeline.files import NewerFormat, checksum, read_record, remove_folder, whole_folder, write_record
+from polyhead.data_pipeline.vocab import Vocabulary
+from polyhead.train.model_folder import WEIGHTS, Description, checkpoint_folders, load_tensors, save_model, save_tensors
+
+log = logging.getLogger(__name__)
+
+STATE, MOMENTS = "state.json", "optimizer.safetensors"
+_VERSION = 1
+
+
+class State(BaseModel):
+    """All that the loop needs to go on. Dropout is seeded by the step, so there is no generator to store."""
+
+    step: int = 0
+    position: int = 0  # in the data order
+    seconds: float = 0.0  # of steps and periodic validation, over all starts
+    best_bleu: float | None = None
+    best_step: int | None = None
+    optimizer: dict[str, Any] = {}
+    # What `auto` chose, by the settings that it chose for. Another size would draw other dropout masks.
+    micro_batch_tokens: dict[str, int] = {}
+
+
+def folder_of(run: Path, step: int) -> Path:
+    return run / "checkpoints" / f"step-{step}"
+
+
+def save(
+    run: Path,
+    state: State,
+    about: Description,
+    vocabulary: Vocabulary,
+    weights: dict[str, Tensor],
+    moments: dict[str, Tensor],
+    keep_last: int,
+) -> None:
+    """Older checkpoints go only once the new one is whole. The best stays beside the last `keep_last`."""
+    with whole_folder(folder_of(run, state.step)) as folder:
+        save_model(folder, about, weights, vocabulary)
+        save_tensors(folder / MOMENTS, moments)
+        sums = {path.name: checksum(path) for path in sorted(folder.iterdir())}
+        write_record(folder / STATE, "checkpoint", _VERSION, {**state.model_dump(), "crc32": sums})
+    for step, path in list(_up_to(run, state.step).items())[:-keep_last]:
+        if step != state.best_step:
+            remove_folder(path)
+
+
+def read_state(folder: Path, *, verify: bool) -> State:
+    record = read_record(folder / STATE, "checkpoint", _VERSION)
+    try:
+        for name, crc in record["crc32"].items() if verify else ():
+            if not (folder / name).is_file() or checksum(folder / name) != crc:
+                raise InputError(f"{folder / name} is missing or damaged.")
+        return State.model_validate(record)
+    except (KeyError, ValidationError):
+        raise InputError(f"{folder / STATE} is damaged.") from None
+
+
+def newest(run: Path) -> State:
+    """The state of the newest whole checkpoint, or that of a new run."""
+    folders = checkpoint_folders(run)
+    for folder in reversed(folders.values()):
+        try:
+            return read_state(folder, verify=True)
+        except NewerFormat:
+            raise
+        except InputError as error:
+            if folder == folders[min(folders)]:
+                raise InputError(
+                    f"{error} No whole checkpoint is left; delete {folder.parent} to start anew."
+                ) from None
+            log.warning("%s Trying the checkpoint before it.", error)
+    return State()
+
+
+def final_weights(run: Path, state: State, choice: str, keep_last: int) -> tuple[dict[str, Tensor], list[int]]:
+    """The weights that `checkpoint.final` names, and the steps that they come from."""
+    steps = [state.best_step if choice == "best" and state.best_step else state.step]
+    if choice == "average":
+        steps = list(_up_to(run, state.step))[-keep_last:]
+    total = load_tensors(folder_of(run, steps[0]) / WEIGHTS)
+    for step in steps[1:]:
+        total = {name: total[name] + value for name, value in load_tensors(folder_of(run, step) / WEIGHTS).items()}
+    return {name: value / len(steps) for name, value in total.items()}, steps
+
+
+def _up_to(run: Path, last: int) -> dict[int, Path]:
+    """Later ones are damaged checkpoints that this run fell back from."""
+    return {step: path for step, path in checkpoint_folders(run).items() if step <= last}

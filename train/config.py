@@ -1,0 +1,109 @@
+"""The root of the config. Defaults live in `conf/`; this module imports no torch, so that a typo is reported at once."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from polyhead.data_pipeline.settings import DataConfig, Section, Text
+from polyhead.train.nn.config import ModelConfig, Rate
+from polyhead.train.schedule import OptimConfig
+
+
+class RunConfig(Section):
+    dir: Text
+    seed: Annotated[int, Field(ge=0, lt=1 << 63)]
+
+    @property
+    def path(self) -> Path:
+        return Path(self.dir).expanduser()
+
+
+class TrainConfig(Section):
+    batch_tokens: PositiveInt
+    micro_batch_tokens: PositiveInt | Literal["auto"]
+    max_steps: PositiveInt | None
+    max_minutes: PositiveFloat | None
+    label_smoothing: Rate
+    kernels: Literal["fast", "plain"]
+    cuda_graphs: bool
+    activation_checkpointing: bool
+    profile_steps: NonNegativeInt
+
+    def spent(self, steps: int, seconds: float) -> float:
+        """The share of the budget that is used, by whichever limit is further along."""
+        return max(
+            steps / self.max_steps if self.max_steps else 0.0,
+            seconds / (60 * self.max_minutes) if self.max_minutes else 0.0,
+        )
+
+
+class ZeroConfig(Section):
+    stage: Literal[0, 1, 2, 3]
+    offload: bool
+
+
+class DecodeConfig(Section):
+    beam: PositiveInt
+    alpha: Annotated[float, Field(ge=0, le=10)]
+
+
+class LogConfig(Section):
+    every_steps: NonNegativeInt
+
+
+class EvalConfig(Section):
+    every_steps: NonNegativeInt
+    beam: PositiveInt
+
+
+class CheckpointConfig(Section):
+    every_steps: NonNegativeInt
+    keep_last: PositiveInt
+    final: Literal["last", "best", "average"]
+
+
+class WandbConfig(Section):
+    mode: Literal["auto", "online", "offline", "disabled"]
+    project: Annotated[str, Field(pattern=r"^[^/\\#?%:]{1,128}$")]
+    entity: Text | None
+    name: Text | None
+    group: Text | None
+
+
+class Config(Section):
+    run: RunConfig
+    data: DataConfig
+    model: ModelConfig
+    optim: OptimConfig
+    train: TrainConfig
+    zero: ZeroConfig
+    precision: Literal["auto", "fp32", "bf16", "fp16"]
+    decode: DecodeConfig
+    log: LogConfig
+    eval: EvalConfig
+    checkpoint: CheckpointConfig
+    wandb: WandbConfig
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        if self.train.max_steps is None and self.train.max_minutes is None:
+            raise ValueError("train.max_steps and train.max_minutes are both null, so the run would never end")
+        if self.train.batch_tokens < self.data.pack_tokens:
+            raise ValueError(
+                f"train.batch_tokens={self.train.batch_tokens} is less than one pack, "
+                f"data.pack_tokens={self.data.pack_tokens}. Raise the first or lower the second"
+            )
+        if self.zero.stage == 0 and self.precision == "fp16":
+            raise ValueError("precision=fp16 needs zero.stage 1 or more: at stage 0 DeepSpeed does not scale the loss")
+        if self.zero.stage == 0 and self.zero.offload:
+            raise ValueError("zero.offload=true needs zero.stage 1 or more")
+        return self
+
+
+def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Sections as dotted keys."""
+    flat = {}
+    for key, value in tree.items():
+        flat.update(flatten(value, f"{key}.") if isinstance(value, dict) and not prefix else {prefix + key: value})
+    return flat

@@ -1,0 +1,56 @@
+"""Dropout from 16 random bits an element. torch draws its CPU masks one number at a time, at ten times the cost."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from polyhead.train.kernels.reference import NORM_EPSILON
+
+LEVELS = 1 << 16
+
+
+def threshold(p: float) -> tuple[int, float]:
+    """The 16-bit level below which an element is dropped, and the scale that keeps the mean at exactly that rate."""
+    level = min(round(p * LEVELS), LEVELS - 1)
+    return level, LEVELS / (LEVELS - level)
+
+
+def keep_mask(like: Tensor, p: float) -> tuple[Tensor, float]:
+    """A uint8 mask and its scale. The seed comes from torch, so `manual_seed` and recomputation work as usual."""
+    level, scale = threshold(p)
+    if like.device.type != "cpu":
+        return torch.empty_like(like, dtype=torch.uint8).bernoulli_(1 / scale), scale
+    bits = np.random.SFC64(int(torch.randint(1 << 62, ()))).random_raw(-(-like.numel() // 4))
+    keep = bits.view(np.uint16)[: like.numel()] >= level
+    # torch converts uint8 to float four times faster than it does bool.
+    return torch.from_numpy(keep.view(np.uint8)).view(like.shape), scale
+
+
+class _DropoutAdd(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, branch: Tensor, residual: Tensor | None, p: float) -> Tensor:
+        keep, ctx.scale = keep_mask(branch, p)
+        ctx.save_for_backward(keep)
+        return _masked(branch, keep, ctx.scale, residual)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return _masked(grad, ctx.saved_tensors[0], ctx.scale, None), grad if ctx.needs_input_grad[1] else None, None
+
+
+def _masked(x: Tensor, keep: Tensor, scale: float, plus: Tensor | None) -> Tensor:
+    out = keep.to(x.dtype)
+    return torch.addcmul(x.new_zeros(()) if plus is None else plus, x, out, value=scale, out=out)
+
+
+def dropout_add(branch: Tensor, residual: Tensor | None, p: float) -> Tensor:
+    if p == 0:
+        return branch if residual is None else residual + branch
+    return _DropoutAdd.apply(branch, residual, p)
+
+
+def dropout_add_norm(branch: Tensor, residual: Tensor, weight: Tensor, bias: Tensor, p: float) -> Tensor:
+    return F.layer_norm(dropout_add(branch, residual, p), weight.shape, weight, bias, NORM_EPSILON)

@@ -1,0 +1,41 @@
+"""The feed-forward network with one stored activation and no stored mask."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from polyhead.train.kernels.dropout import keep_mask
+
+
+class _FeedForward(torch.autograd.Function):
+    """A unit that is off and one that is dropped are both zero, so `hidden > 0` is the whole backward mask.
+
+    Dropout's scale rides on the matrix products.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor, p: float) -> Tensor:
+        hidden = torch._addmm_activation(b1, x, w1.T)  # on a GPU the ReLU is part of the product's kernel
+        ctx.scale = 1.0
+        if p > 0:
+            keep, ctx.scale = keep_mask(hidden, p)
+            hidden.mul_(keep)
+        ctx.save_for_backward(x, w1, w2, hidden)
+        return torch.addmm(b2, hidden, w2.T, alpha=ctx.scale)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, w1, w2, hidden = ctx.saved_tensors
+        grad_w2 = scaled_product(grad.T, hidden, ctx.scale)
+        inner = scaled_product(grad, w2, ctx.scale)
+        torch.ops.aten.threshold_backward.grad_input(inner, hidden, 0, grad_input=inner)
+        return inner @ w1, inner.T @ x, inner.sum(0), grad_w2, grad.sum(0), None
+
+
+def scaled_product(a: Tensor, b: Tensor, scale: float) -> Tensor:
+    return a.new_empty(len(a), b.shape[1]).addmm_(a, b, beta=0, alpha=scale)
+
+
+def feed_forward(x: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor, p: float) -> Tensor:
+    return _FeedForward.apply(x, w1, b1, w2, b2, p)

@@ -1,0 +1,195 @@
+"""Variable-length flash attention, with tiles the size of sentences.
+
+torch's own kernel works in tiles of 128 tokens, which a sentence mostly leaves empty, and it has no dropout.
+A program handles one head of one sequence, and every `num_programs(1)`-th tile of it, so any grid is correct.
+"""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from polyhead.data_pipeline.batch import Layout
+from polyhead.train.kernels.triton_random import draw_seed
+
+TILE = 32
+WARPS = 2
+
+
+@triton.jit
+def _load(base: Any, stride: Any, tokens: Any, length: Any, WIDTH: tl.constexpr, BLOCK: tl.constexpr) -> Any:
+    lanes = tl.arange(0, BLOCK)
+    inside = (tokens[:, None] < length) & (lanes[None, :] < WIDTH)
+    return tl.load(base + tokens[:, None] * stride + lanes[None, :], inside, other=0.0)
+
+
+@triton.jit
+def _store(base: Any, stride: Any, tokens: Any, length: Any, x: Any, WIDTH: tl.constexpr, BLOCK: tl.constexpr) -> None:
+    lanes = tl.arange(0, BLOCK)
+    inside = (tokens[:, None] < length) & (lanes[None, :] < WIDTH)
+    tl.store(base + tokens[:, None] * stride + lanes[None, :], x.to(base.dtype.element_ty), inside)
+
+
+@triton.jit
+def _scores(q: Any, k: Any, rows: Any, cols: Any, keys: Any, scale: Any, CAUSAL: tl.constexpr) -> Any:
+    seen = cols[None, :] < keys
+    if CAUSAL:
+        seen = seen & (cols[None, :] <= rows[:, None])
+    return tl.where(seen, tl.dot(q, tl.trans(k), input_precision="ieee") * scale, float("-inf"))
+
+
+@triton.jit
+def _drop(x: Any, Seed: Any, rows: Any, cols: Any, keys: Any, P: tl.constexpr) -> Any:
+    """The mask is a function of the place, so the backward pass draws it again."""
+    if P > 0:
+        noise = tl.rand(tl.load(Seed) + tl.program_id(0), rows[:, None] * keys + cols[None, :])
+        x = tl.where(noise >= P, x / (1 - P), 0.0)
+    return x
+
+
+@triton.jit
+def _sequence(Offsets: Any, HEADS: tl.constexpr) -> Any:
+    start = tl.load(Offsets + tl.program_id(0) // HEADS)
+    return start.to(tl.int64), tl.load(Offsets + tl.program_id(0) // HEADS + 1) - start
+
+
+# fmt: off
+@triton.jit
+def _forward(
+    Q: Any, K: Any, V: Any, Out: Any, LogSum: Any, Rows: Any, Cols: Any, Seed: Any,
+    q_stride: Any, k_stride: Any, v_stride: Any, scale: Any,
+    HEADS: tl.constexpr, DK: tl.constexpr, DV: tl.constexpr, BK: tl.constexpr, BV: tl.constexpr,
+    TILE: tl.constexpr, CAUSAL: tl.constexpr, P: tl.constexpr,
+) -> None:
+    head = tl.program_id(0) % HEADS
+    q_start, queries = _sequence(Rows, HEADS)
+    k_start, keys = _sequence(Cols, HEADS)
+    Q += q_start * q_stride + head * DK
+    K += k_start * k_stride + head * DK
+    V += k_start * v_stride + head * DV
+    Out += (q_start * HEADS + head) * DV
+    LogSum += q_start * HEADS + head
+    for first_row in range(tl.program_id(1) * TILE, queries, tl.num_programs(1) * TILE):
+        rows = first_row + tl.arange(0, TILE)
+        q = _load(Q, q_stride, rows, queries, DK, BK)
+        top = tl.full([TILE], float("-inf"), tl.float32)
+        total = tl.zeros([TILE], tl.float32)
+        out = tl.zeros([TILE, BV], tl.float32)
+        for first_col in range(0, first_row + 1 if CAUSAL else keys, TILE):
+            cols = first_col + tl.arange(0, TILE)
+            k = _load(K, k_stride, cols, keys, DK, BK)
+            v = _load(V, v_stride, cols, keys, DV, BV)
+            scores = _scores(q, k, rows, cols, keys, scale, CAUSAL)
+            new_top = tl.maximum(top, tl.max(scores, 1))
+            weights = tl.exp(scores - new_top[:, None])
+            fade = tl.exp(top - new_top)
+            total = total * fade + tl.sum(weights, 1)
+            kept = _drop(weights, Seed, rows, cols, keys, P).to(v.dtype)
+            out = tl.dot(kept, v, out * fade[:, None], input_precision="ieee")
+            top = new_top
+        total = tl.maximum(total, 1.0)  # only a sequence without keys has less
+        _store(Out, HEADS * DV, rows, queries, out / total[:, None], DV, BV)
+        tl.store(LogSum + rows * HEADS, top + tl.log(total), rows < queries)
+
+
+@triton.jit
+def _backward(
+    Q: Any, K: Any, V: Any, Out: Any, LogSum: Any, Grad: Any, DQ: Any, DKey: Any, DValue: Any,
+    Rows: Any, Cols: Any, Seed: Any, q_stride: Any, k_stride: Any, v_stride: Any, scale: Any,
+    HEADS: tl.constexpr, DK: tl.constexpr, DV: tl.constexpr, BK: tl.constexpr, BV: tl.constexpr,
+    TILE: tl.constexpr, CAUSAL: tl.constexpr, P: tl.constexpr,
+) -> None:
+    """Two sweeps, so that every gradient has one writer: no atomics, and the same bits on every run."""
+    head = tl.program_id(0) % HEADS
+    q_start, queries = _sequence(Rows, HEADS)
+    k_start, keys = _sequence(Cols, HEADS)
+    Q += q_start * q_stride + head * DK
+    K += k_start * k_stride + head * DK
+    V += k_start * v_stride + head * DV
+    Out += (q_start * HEADS + head) * DV
+    Grad += (q_start * HEADS + head) * DV
+    LogSum += q_start * HEADS + head
+    DQ += (q_start * HEADS + head) * DK
+    DKey += (k_start * HEADS + head) * DK
+    DValue += (k_start * HEADS + head) * DV
+    for first_col in range(tl.program_id(1) * TILE, keys, tl.num_programs(1) * TILE):
+        cols = first_col + tl.arange(0, TILE)
+        k = _load(K, k_stride, cols, keys, DK, BK)
+        v = _load(V, v_stride, cols, keys, DV, BV)
+        dk = tl.zeros([TILE, BK], tl.float32)
+        dv = tl.zeros([TILE, BV], tl.float32)
+        for first_row in range(first_col if CAUSAL else 0, queries, TILE):
+            rows = first_row + tl.arange(0, TILE)
+            q = _load(Q, q_stride, rows, queries, DK, BK)
+            grad = _load(Grad, HEADS * DV, rows, queries, DV, BV)
+            mean = tl.sum(grad.to(tl.float32) * _load(Out, HEADS * DV, rows, queries, DV, BV).to(tl.float32), 1)
+            log_sum = tl.load(LogSum + rows * HEADS, rows < queries, other=0.0)
+            weights = tl.exp(_scores(q, k, rows, cols, keys, scale, CAUSAL) - log_sum[:, None])
+            kept = _drop(weights, Seed, rows, cols, keys, P)
+            d_scores = (kept * tl.dot(grad, tl.trans(v), input_precision="ieee") - weights * mean[:, None]).to(q.dtype)
+            dv = tl.dot(tl.trans(kept.to(v.dtype)), grad, dv, input_precision="ieee")
+            dk = tl.dot(tl.trans(d_scores), q, dk, input_precision="ieee")
+            if keys <= TILE:  # this tile holds all the keys, so the second sweep has nothing to add
+                _store(DQ, HEADS * DK, rows, queries, tl.dot(d_scores, k, input_precision="ieee") * scale, DK, BK)
+        _store(DKey, HEADS * DK, cols, keys, dk * scale, DK, BK)
+        _store(DValue, HEADS * DV, cols, keys, dv, DV, BV)
+    if (keys > TILE) | (keys == 0):
+        for first_row in range(tl.program_id(1) * TILE, queries, tl.num_programs(1) * TILE):
+            rows = first_row + tl.arange(0, TILE)
+            q = _load(Q, q_stride, rows, queries, DK, BK)
+            grad = _load(Grad, HEADS * DV, rows, queries, DV, BV)
+            mean = tl.sum(grad.to(tl.float32) * _load(Out, HEADS * DV, rows, queries, DV, BV).to(tl.float32), 1)
+            log_sum = tl.load(LogSum + rows * HEADS, rows < queries, other=0.0)
+            dq = tl.zeros([TILE, BK], tl.float32)
+            for first_col in range(0, first_row + 1 if CAUSAL else keys, TILE):
+                cols = first_col + tl.arange(0, TILE)
+                k = _load(K, k_stride, cols, keys, DK, BK)
+                v = _load(V, v_stride, cols, keys, DV, BV)
+                weights = tl.exp(_scores(q, k, rows, cols, keys, scale, CAUSAL) - log_sum[:, None])
+                kept = _drop(weights, Seed, rows, cols, keys, P)
+                d_scores = kept * tl.dot(grad, tl.trans(v), input_precision="ieee") - weights * mean[:, None]
+                dq = tl.dot(d_scores.to(k.dtype), k, dq, input_precision="ieee")
+            _store(DQ, HEADS * DK, rows, queries, dq * scale, DK, BK)
+# fmt: on
+
+
+def _launch(kernel: Any, tensors: tuple[Tensor, ...], rows: Layout, cols: Layout, *rest: Any) -> None:
+    (q, k, v, *_), (seed, causal, dropout) = tensors, rest
+    _, heads, key_width = q.shape
+    sequences, value_width = len(rows.lengths), v.shape[2]
+    blocks = [max(16, triton.next_power_of_2(width)) for width in (key_width, value_width)]
+    # As many programs for a sequence as one of mean length has tiles: few stand idle, and long documents spread out.
+    kernel[sequences * heads, max(1, len(q) // (sequences * TILE))](
+        *tensors,
+        *(rows.offsets, cols.offsets, seed, q.stride(0), k.stride(0), v.stride(0), key_width**-0.5),
+        *(heads, key_width, value_width, *blocks, TILE, causal, dropout),
+        num_warps=WARPS,
+        num_stages=1,
+    )
+
+
+class _Attend(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, q: Tensor, k: Tensor, v: Tensor, rows: Layout, cols: Layout, causal: bool, dropout: float
+    ) -> Tensor:
+        q, k, v = (x if x.stride()[1:] == (x.shape[2], 1) else x.contiguous() for x in (q, k, v))
+        out = q.new_empty(*q.shape[:2], v.shape[2])
+        log_sum = q.new_empty(q.shape[:2], dtype=torch.float32)
+        ctx.rest = rows, cols, draw_seed(q.device, dropout), causal, dropout
+        _launch(_forward, (q, k, v, out, log_sum), *ctx.rest)
+        ctx.save_for_backward(q, k, v, out, log_sum)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        saved = ctx.saved_tensors
+        grads = [x.new_empty(x.shape) for x in saved[:3]]
+        _launch(_backward, (*saved, grad.contiguous(), *grads), *ctx.rest)
+        return *grads, None, None, None, None
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, rows: Layout, cols: Layout, *, causal: bool, dropout: float) -> Tensor:
+    return _Attend.apply(q, k, v, rows, cols, causal, dropout)

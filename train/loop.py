@@ -1,0 +1,99 @@
+"""The training loop, and the validation and the saving that it does on the way."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from polyhead.data_pipeline.errors import Failure
+from polyhead.data_pipeline.order import mix
+from polyhead.train.devices import peak_rate
+from polyhead.train.metrics import Speedometer
+from polyhead.train.profiling import profile
+from polyhead.train.reporter import Reporter
+from polyhead.train.session import Session
+
+_SAMPLES = 10
+# fp16 may need 16 skipped steps to halve its loss scale down to 1. A longer series will not recover.
+_MOST_SKIPPED_IN_A_ROW = 25
+
+
+def train(session: Session, reporter: Reporter | None, stop_requested: Callable[[], bool]) -> bool:
+    """Train until the budget is spent (True) or a stop is asked for (False). Either way the last step is saved."""
+    config, state, ranks, engine = session.config, session.state, session.ranks, session.engine
+    feed = session.feed()
+    peak_flops = float(ranks.table([peak_rate(ranks.device, session.setup.dtype)]).sum())
+    speed, started = Speedometer(peak_flops), time.perf_counter() - state.seconds
+    work = feed.next(state.seconds, False)
+    spent = config.train.spent(state.step, state.seconds)
+
+    with profile(config.run.path / "profile.json", config.train.profile_steps if ranks.is_first else 0) as profiled:
+        while spent < 1 and not work.stop:
+            state.step += 1
+            state.position += session.step_packs
+            rate = config.optim.rate(state.step, spent, config.model.width)
+            torch.manual_seed(mix(config.run.seed, state.step, ranks.rank))  # so a resumed run draws the same masks
+            loss, tokens = engine.step(work.batches, work.tokens, rate), work.tokens
+            speed.add(work.tokens, work.flops, work.waited)
+            profiled()
+
+            work = feed.next(time.perf_counter() - started, stop_requested())
+            state.seconds = work.seconds
+            spent = config.train.spent(state.step, state.seconds)
+            logging, validating, saving = (
+                spent >= 1 or (every > 0 and state.step % every == 0)
+                for every in (config.log.every_steps, config.eval.every_steps, config.checkpoint.every_steps)
+            )
+            if reporter:
+                reporter.progress.advance(state.step, spent)
+
+            # Only now does the host wait for the device.
+            if logging or validating or saving or work.stop:
+                _check_health(session)
+            if logging or validating:
+                row, samples = _figures(session, loss, tokens, rate) | speed.read(), []
+                if validating:
+                    with speed.paused():
+                        samples = _validate(session, row)
+                if reporter:
+                    reporter.log(row, samples)
+            if saving or work.stop or state.best_step == state.step:
+                session.save()
+    return spent >= 1
+
+
+def _figures(session: Session, loss: torch.Tensor, tokens: int, rate: float) -> dict[str, Any]:
+    engine, state = session.engine, session.state
+    scale = {} if engine.loss_scale is None else {"train/loss_scale": engine.loss_scale}
+    return {
+        "step": state.step,
+        "train/loss": float(session.ranks.table([float(loss)]).sum()) / tokens,
+        "train/target_tokens": tokens,
+        "train/lr": rate,
+        "train/grad_norm": float(engine.guard.norm),
+        "train/skipped_steps": int(engine.guard.skipped),
+        "train/epoch": state.position / len(session.data.splits["train"]),
+        "perf/minutes": state.seconds / 60,
+        **scale,
+    }
+
+
+def _validate(session: Session, row: dict[str, Any]) -> list[tuple[str, str, str]]:
+    """Add the scores to `row`, note a new best, and return sample translations."""
+    state = session.state
+    result = session.evaluate(session.engine.weights(everywhere=True), "valid", session.config.eval.beam)
+    row.update({f"valid/{name}": result.scores[name] for name in ("loss", "perplexity", "bleu", "chrf")})
+    if state.best_bleu is None or result.scores["bleu"] >= state.best_bleu:
+        state.best_bleu, state.best_step = result.scores["bleu"], state.step
+    return result.samples(_SAMPLES)
+
+
+def _check_health(session: Session) -> None:
+    if (skipped := int(session.engine.guard.skipped_in_a_row)) >= _MOST_SKIPPED_IN_A_ROW:
+        session.ranks.raise_first(
+            Failure(
+                f"the gradient was not finite in the {skipped} steps up to step {session.state.step}, so training has "
+                "diverged. The checkpoints so far are untouched. Try a lower optim.lr or a longer optim.warmup_steps."
+            )
+        )

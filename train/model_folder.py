@@ -1,0 +1,87 @@
+"""A model on disk: `config.json`, `model.safetensors` and the vocabulary. Checkpoints are such folders too."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+import torch
+from pydantic import ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from polyhead.data_pipeline.errors import InputError
+from polyhead.data_pipeline.files import read_record, write_record
+from polyhead.data_pipeline.settings import Section
+from polyhead.data_pipeline.vocab import Vocabulary
+from polyhead.train.config import DecodeConfig
+from polyhead.train.models.seq2seq import Seq2Seq
+from polyhead.train.nn.config import ModelConfig
+
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+_VERSION = 1
+
+
+class Description(Section):
+    task: Literal["translation"] = "translation"
+    model: ModelConfig
+    vocab_size: int
+    source_lang: str
+    target_lang: str
+    decode: DecodeConfig
+    trained_on_generated_text: bool = False
+
+    @classmethod
+    def load(cls, folder: Path) -> "Description":
+        try:
+            return cls.model_validate(read_record(folder / CONFIG, "model", _VERSION))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            place = ".".join(map(str, problem["loc"]))
+            raise InputError(
+                f"{folder / CONFIG} is damaged or from a later Polyhead: {place}: {problem['msg']}."
+            ) from None
+
+    def build(self, weights: Mapping[str, Tensor], device: torch.device) -> Seq2Seq:
+        """The model for inference, in fp32. On the weights' own device it shares their memory."""
+        with torch.device("meta"):
+            model = Seq2Seq(self.model, self.vocab_size)
+        model.load_state_dict(weights, assign=True)
+        return model.to(device, torch.float32).requires_grad_(False).eval()
+
+
+def save_model(folder: Path, description: Description, weights: dict[str, Tensor], vocabulary: Vocabulary) -> None:
+    write_record(folder / CONFIG, "model", _VERSION, description.model_dump())
+    save_tensors(folder / WEIGHTS, weights)
+    vocabulary.save(folder)
+
+
+def save_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
+    try:
+        save_file(tensors, path, {"format": "pt"})
+    except SafetensorError as error:
+        raise OSError(str(error)) from None
+    path.chmod(path.parent.stat().st_mode & 0o666)  # the library's own files are readable by their owner alone
+
+
+def load_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise InputError(f"{path} is missing or damaged: {error}") from None
+
+
+def checkpoint_folders(run: Path) -> dict[int, Path]:
+    """A run's checkpoints by step, oldest first."""
+    steps = {path.name.removeprefix("step-"): path for path in (run / "checkpoints").glob("step-*")}
+    return dict(sorted((int(step), path) for step, path in steps.items() if step.isdecimal()))
+
+
+def find_model(path: Path) -> Path:
+    """The folder itself; or of a run, its final model, else its newest checkpoint."""
+    for folder in (path, path / "model", *reversed(checkpoint_folders(path).values())):
+        if (folder / CONFIG).is_file():
+            return folder
+    if not path.exists():
+        raise InputError(f"there is no folder {path}.")
+    raise InputError(f"{path} holds no model. Name a run folder, one of its checkpoints, or a model folder.")

@@ -1,0 +1,1 @@
+"""Whole models, made of the layers in `nn`."""

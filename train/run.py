@@ -1,0 +1,120 @@
+"""A run from end to end: check, prepare, train, and score the final model."""
+
+import logging
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from polyhead.data_pipeline.dataset import Dataset
+from polyhead.data_pipeline.files import whole_folder, write_text
+from polyhead.data_pipeline.prepare import Preparation
+from polyhead.train import checkpoint, host, loop
+from polyhead.train.checkpoint import State
+from polyhead.train.config import Config
+from polyhead.train.devices import training_dtype
+from polyhead.train.engine import check_precision
+from polyhead.train.metrics import finite
+from polyhead.train.model_folder import WEIGHTS, load_tensors, save_model
+from polyhead.train.ranks import Ranks
+from polyhead.train.reporter import Reporter
+from polyhead.train.run_folder import RunFolder
+from polyhead.train.session import Session
+from polyhead.train.stopping import stop_requests
+
+log = logging.getLogger(__name__)
+
+
+def run(config: Config, ranks: Ranks) -> dict[str, Any] | None:
+    """The content of `results.json`, or None if the run was asked to stop first."""
+    ranks.together(ranks.check_devices)
+    ranks.together(lambda: check_precision(training_dtype(config.precision, config.zero.stage, ranks.device)))
+    folder = RunFolder(config.run.path)
+    with ExitStack() as cleanup:
+        cleanup.callback(folder.unlock)
+        state, results = ranks.first(lambda: _open(config, folder))
+        if results and results["step"] == state.step and config.train.spent(state.step, state.seconds) >= 1:
+            log.info("%s is finished, at step %d. Raise its budget to train on.", folder.path, state.step)
+            return results
+
+        host.tune(ranks.device, ranks.on_this_host)
+        data = ranks.together(lambda: Dataset(Path(config.data.dir).expanduser()))
+        session = Session(config, data, state, ranks)
+        reporter = _begin(session, folder) if ranks.is_first else None
+        if reporter:
+            cleanup.push(lambda failed, *_: reporter.close(1 if failed else 0))
+        with stop_requests(folder.path, ranks.is_first) as stop_requested:
+            finished = loop.train(session, reporter, stop_requested)
+        if reporter:
+            reporter.progress.close()
+        if not finished:
+            log.info("stopped and saved at step %d. The same command continues the run.", state.step)
+            return None
+
+        results = _conclude(session, folder)
+        if reporter:
+            scores = {split: results[split] for split in ("valid", "test") if split in results}
+            reporter.tracker.summarize({f"final/{s}_{k}": v for s in scores for k, v in scores[s].items()})
+        return results
+
+
+def _open(config: Config, folder: RunFolder) -> tuple[State, dict[str, Any] | None]:
+    """Every check of the input comes before the first write."""
+    preparation = Preparation(config.data)
+    folder.check(config, preparation.origin)
+    preparation.run()
+    folder.lock()
+    folder.check(config, preparation.origin)  # another job may have taken the folder meanwhile
+    return checkpoint.newest(folder.path), folder.results()
+
+
+def _begin(session: Session, folder: RunFolder) -> Reporter:
+    config, setup, state, manifest = session.config, session.setup, session.state, session.data.manifest
+    facts = {
+        "parameters": setup.cost.parameters,
+        "ranks": session.ranks.size,
+        "device": setup.device.type,
+        "dtype": str(setup.dtype).removeprefix("torch."),
+        "micro_batch_tokens": session.micro_batch_tokens,
+        "generated_corpus": manifest.generated,
+    }
+    log.info(
+        f"{facts['parameters']:,} parameters in {facts['dtype']} on {facts['ranks']} x {facts['device']}, "
+        f"ZeRO stage {config.zero.stage}, micro-batches of up to {session.micro_batch_tokens:,} tokens; "
+        f"{manifest.splits['train'].pairs:,} {'generated ' if manifest.generated else ''}pairs"
+    )
+    if state.step:
+        log.info("resuming %s from step %d", folder.path, state.step)
+    run_id = folder.begin(config, manifest.origin, session.engine.deepspeed_config)
+    return Reporter(config, run_id, state, {"resolved": facts})
+
+
+def _conclude(session: Session, folder: RunFolder) -> dict[str, Any]:
+    """Write the final model, and score that very file. `results.json` comes last, and marks the run as finished."""
+    config, state, ranks = session.config, session.state, session.ranks
+
+    def write_model() -> list[int]:
+        weights, steps = checkpoint.final_weights(
+            folder.path, state, config.checkpoint.final, config.checkpoint.keep_last
+        )
+        with whole_folder(folder.path / "model") as partial:
+            save_model(partial, session.about, weights, session.data.vocabulary)
+        return steps
+
+    results: dict[str, Any] = {
+        "step": state.step,
+        "minutes": state.seconds / 60,
+        "model_from_steps": ranks.first(write_model),
+        "best_step": state.best_step,
+        "generated_corpus": session.data.manifest.generated,
+    }
+    weights = ranks.together(lambda: load_tensors(folder.path / "model" / WEIGHTS))
+    for split in ("valid", "test"):
+        if split in session.data.splits:
+            log.info("translating the %s set with a beam of %d", split, config.decode.beam)
+            evaluation = session.evaluate(weights, split, config.decode.beam)
+            results[split] = finite(evaluation.scores)
+            results["samples"] = [list(sample) for sample in evaluation.samples(3)]
+            if ranks.is_first:
+                write_text(folder.path / f"{split}.hyp", "".join(line + "\n" for line in evaluation.hypotheses))
+    ranks.first(lambda: folder.save_results(results))
+    return results

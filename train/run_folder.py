@@ -1,0 +1,80 @@
+"""A run's folder: which experiment it belongs to, and who may write to it."""
+
+import json
+import secrets
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from polyhead.data_pipeline.errors import InputError
+from polyhead.data_pipeline.files import make_folder, read_record, write_record, write_text
+from polyhead.data_pipeline.prepare import origin_differences
+from polyhead.train.config import Config, flatten
+
+RECORD, RESULTS = "run.json", "results.json"
+_VERSION = 1
+_OUTPUTS = ("config.yaml", "deepspeed.json", "metrics.jsonl", "checkpoints", "model", RESULTS)
+
+
+def _meaning(config: Config) -> dict[str, Any]:
+    """The keys that make an experiment what it is. The rest set its length, its speed or its reports."""
+    fixed = ("run.seed", "model.", "optim.", "train.batch_tokens", "train.label_smoothing")
+    return {key: value for key, value in flatten(config.model_dump(mode="json")).items() if key.startswith(fixed)}
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock: FileLock | None = None
+
+    def check(self, config: Config, origin: dict[str, Any]) -> None:
+        """Refuse a folder that holds something else. Writes nothing."""
+        advice = "Choose another run.dir. Nothing was overwritten."
+        if not (self.path / RECORD).exists():
+            if taken := [name for name in _OUTPUTS if (self.path / name).exists()]:
+                raise InputError(f"{self.path} holds {taken[0]} but is no Polyhead run. {advice}")
+            return
+        stored = self._record()
+        differences = [
+            f"{key} was {stored['experiment'][key]} and is now {value}"
+            for key, value in _meaning(config).items()
+            if stored["experiment"].get(key, value) != value  # a key from a later release is not in the record
+        ]
+        if changes := "; ".join(filter(None, [*differences, origin_differences(stored["data"], origin)])):
+            raise InputError(f"{self.path} holds another experiment: {changes}. {advice}")
+
+    def lock(self) -> None:
+        """The system lifts the lock when its process ends, however that happens."""
+        make_folder(self.path)
+        self._lock = FileLock(self.path / ".lock", blocking=False)
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise InputError(f"another job is running in {self.path}. Stop it, or choose another run.dir.") from None
+        except OSError as error:
+            raise InputError(f"cannot write to {self.path}: {error.strerror}.") from None
+
+    def unlock(self) -> None:
+        if self._lock is not None:
+            self._lock.release()
+
+    def begin(self, config: Config, origin: dict[str, Any], deepspeed_config: dict[str, Any]) -> str:
+        """Record this start, and return the run's id, which is the same for every start."""
+        if not (self.path / RECORD).exists():
+            record = {"id": secrets.token_hex(6), "experiment": _meaning(config), "data": origin}
+            write_record(self.path / RECORD, "run", _VERSION, record)
+        resolved = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+        write_text(self.path / "config.yaml", resolved)
+        write_text(self.path / "deepspeed.json", json.dumps(deepspeed_config, indent=2) + "\n")
+        return str(self._record()["id"])
+
+    def results(self) -> dict[str, Any] | None:
+        return read_record(self.path / RESULTS, "results", _VERSION) if (self.path / RESULTS).exists() else None
+
+    def save_results(self, results: dict[str, Any]) -> None:
+        write_record(self.path / RESULTS, "results", _VERSION, results)
+
+    def _record(self) -> dict[str, Any]:
+        return read_record(self.path / RECORD, "run", _VERSION)

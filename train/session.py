@@ -1,0 +1,92 @@
+"""One start of a run: everything that the loop works with, put together, new or from a checkpoint."""
+
+import logging
+import math
+
+from torch import Tensor
+
+from polyhead.data_pipeline.batch import Batch
+from polyhead.data_pipeline.dataset import Dataset
+from polyhead.data_pipeline.errors import InputError
+from polyhead.data_pipeline.examples import Examples
+from polyhead.data_pipeline.loader import Loader, packs_in_step
+from polyhead.data_pipeline.order import Order
+from polyhead.train import checkpoint, host, micro_batch
+from polyhead.train.checkpoint import State
+from polyhead.train.config import Config
+from polyhead.train.engine import Engine
+from polyhead.train.feed import Feed
+from polyhead.train.model_folder import WEIGHTS, Description, load_tensors
+from polyhead.train.ranks import Ranks
+from polyhead.train.setup import Setup
+from polyhead.train.tasks.translation import Evaluation
+
+log = logging.getLogger(__name__)
+
+
+class Session:
+    def __init__(self, config: Config, data: Dataset, state: State, ranks: Ranks) -> None:
+        self.config, self.data, self.state, self.ranks = config, data, state, ranks
+        self.setup = setup = Setup(config, len(data.vocabulary), ranks.device)
+        self.about = Description(
+            model=config.model,
+            vocab_size=len(data.vocabulary),
+            source_lang=data.languages[0],
+            target_lang=data.languages[1],
+            decode=config.decode,
+            trained_on_generated_text=data.manifest.generated,
+        )
+        self.step_packs = packs_in_step(data.manifest.splits["train"], config.train.batch_tokens)
+        self.micro_batch_tokens = self._micro_batch_tokens()
+
+        saved = checkpoint.folder_of(config.run.path, state.step)
+        weights = ranks.together(lambda: load_tensors(saved / WEIGHTS)) if state.step else None
+        self.engine = Engine(setup.build, config, setup.dtype, ranks, weights=weights, use_graphs=setup.use_graphs)
+        if state.step:
+            moments = ranks.together(lambda: load_tensors(saved / checkpoint.MOMENTS))
+            self.engine.load_optimizer_state(moments, state.optimizer)
+        host.release_memory()
+
+    def feed(self) -> Feed:
+        def collate(examples: Examples) -> Batch:
+            return self.engine.stage_batch(self.setup.task.collate(examples))
+
+        packs, ranks = self.data.splits["train"], self.ranks
+        order = Order(len(packs), self.config.run.seed)
+        loader = Loader(packs, order, self.step_packs, self.micro_batch_tokens, collate, ranks.rank, ranks.size)
+        return Feed(loader.steps(self.state.position), self.engine.stage_batch(self.setup.task.idle()), ranks)
+
+    def evaluate(self, weights: dict[str, Tensor], split: str, beam: int) -> Evaluation:
+        """On a whole fp32 copy of the model: under ZeRO stage 3, ranks that decode unequal lengths would hang."""
+        model, smoothing = self.about.build(weights, self.ranks.device), self.config.train.label_smoothing
+        return self.setup.task.evaluate(model, self.about, self.data, split, self.ranks, beam, smoothing)
+
+    def save(self) -> None:
+        weights = self.engine.weights()
+        moments, self.state.optimizer = self.engine.optimizer_state()
+        run, keep = self.config.run.path, self.config.checkpoint.keep_last
+        self.ranks.first(
+            lambda: checkpoint.save(run, self.state, self.about, self.data.vocabulary, weights, moments, keep)
+        )
+
+    def _micro_batch_tokens(self) -> int:
+        config, ranks, longest = self.config, self.ranks, self.data.manifest.splits["train"].longest
+        if isinstance(wanted := config.train.micro_batch_tokens, int):
+            problem = InputError(
+                f"train.micro_batch_tokens={wanted} is less than the longest training sentence, of {longest} tokens. "
+                "Raise it, or lower data.max_length."
+            )
+            ranks.raise_first(problem if wanted < longest else None)
+            return wanted
+        pack = max(self.data.manifest.origin["pack_tokens"], longest)
+        share = math.ceil(self.step_packs / ranks.size + (ranks.size > 1)) * pack
+        fitting = ranks.together(lambda: micro_batch.find(self.setup, longest, share, ranks.size, ranks.on_this_host))
+        layout = (
+            f"{ranks.size} {ranks.device.type} {self.setup.dtype} {config.zero} "
+            f"recompute={config.train.activation_checkpointing}"
+        )
+        # The earlier choice holds while it still fits, give or take the margin that the search leaves.
+        found = min(ranks.gather(fitting))
+        earlier = self.state.micro_batch_tokens.get(layout, found)
+        self.state.micro_batch_tokens = {layout: earlier if earlier <= 1.15 * found else found}
+        return self.state.micro_batch_tokens[layout]

@@ -1,0 +1,45 @@
+"""A config fitted to a device and a vocabulary: the precision, the kernels, the model and what they cost."""
+
+import torch
+from torch import nn
+
+from polyhead.train.config import Config
+from polyhead.train.cost import Cost
+from polyhead.train.devices import training_dtype
+from polyhead.train.kernels import PLAIN, selection
+from polyhead.train.tasks.translation import Translation
+
+
+class Setup:
+    def __init__(self, config: Config, vocab_size: int, device: torch.device) -> None:
+        self.config, self.device = config, device
+        self.dtype = training_dtype(config.precision, config.zero.stage, device)
+        self.task = Translation(config.model, vocab_size)
+        self.cost = Cost(config.model, vocab_size)
+        self.kernels, all_fast = PLAIN, False
+        if config.train.kernels == "fast":
+            m = config.model
+            shapes = selection.Shapes(m.width, m.heads, *m.head_widths, vocab_size, m.dropout, m.attention_dropout)
+            self.kernels, failed = selection.select(device, self.dtype, shapes)
+            all_fast = not failed
+        # The reference kernels' shapes depend on the sentences, and stages 2 and 3 act in the middle of a pass.
+        self.use_graphs = (
+            config.train.cuda_graphs
+            and device.type == "cuda"
+            and all_fast
+            and config.zero.stage <= 1
+            and not (config.zero.offload or config.train.activation_checkpointing)
+        )
+
+    def build(self) -> nn.Module:
+        return self.task.build(self.kernels, recompute=self.config.train.activation_checkpointing)
+
+    def state_bytes(self, stage: int, ranks: int) -> tuple[float, float]:
+        gpu = self.device.type == "cuda"
+        return self.cost.state_bytes(
+            stage, ranks, itemsize=self.dtype.itemsize, gpu=gpu, offload=self.config.zero.offload
+        )
+
+    def activation_bytes(self, tokens: int, length: float) -> float:
+        gpu, recompute = self.device.type == "cuda", self.config.train.activation_checkpointing
+        return self.cost.activation_bytes(tokens, length, itemsize=self.dtype.itemsize, gpu=gpu, recompute=recompute)
