@@ -1,5 +1,6 @@
-"""What a device can do: its precisions and its rate of matrix products."""
+"""What a device can do: its precisions, its memory and its rate of matrix products."""
 
+import resource
 import time
 from dataclasses import dataclass
 
@@ -44,6 +45,13 @@ def training_dtype(precision: str, zero_stage: int, device: torch.device) -> tor
 def synchronize(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
+
+
+def peak_memory(device: torch.device) -> int:
+    """The most that this process has held so far, in bytes: on a GPU, what torch's allocator reserved."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_reserved(device)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def product_rate(device: torch.device, dtype: torch.dtype, seconds: float = 0.2) -> float:

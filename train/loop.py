@@ -8,7 +8,7 @@ import torch
 
 from polyhead.data_pipeline.errors import Failure
 from polyhead.data_pipeline.order import mix
-from polyhead.train.devices import peak_rate
+from polyhead.train.devices import peak_memory, peak_rate
 from polyhead.train.metrics import Speedometer
 from polyhead.train.profiling import profile
 from polyhead.train.reporter import Reporter
@@ -75,6 +75,7 @@ def _figures(session: Session, loss: torch.Tensor, tokens: int, rate: float) -> 
         "train/skipped_steps": int(engine.guard.skipped),
         "train/epoch": state.position / len(session.data.splits["train"]),
         "perf/minutes": state.seconds / 60,
+        "perf/peak_memory_gb": peak_memory(session.ranks.device) / 1e9,
         **scale,
     }
 

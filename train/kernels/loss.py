@@ -14,8 +14,8 @@ RowLoss = Callable[[Tensor, Tensor, float, float], Tensor]
 
 
 def chunk_rows(vocab_size: int, on_gpu: bool) -> int:
-    """A CPU's chunk stays in its cache. A GPU's is large, as each chunk is another pass over the weight's gradient."""
-    return max(512, (1 << 29 if on_gpu else 1 << 22) // vocab_size // 256 * 256)
+    """Each chunk is another pass over the weight and its gradient, so smaller ones save memory but cost time."""
+    return max(512, (1 << 29 if on_gpu else 1 << 23) // vocab_size // 256 * 256)
 
 
 def row_loss(logits: Tensor, labels: Tensor, smoothing: float, gain: float) -> Tensor:

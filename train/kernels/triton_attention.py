@@ -19,21 +19,44 @@ WARPS = 2
 
 
 @triton.jit
-def _load(base: Any, stride: Any, tokens: Any, length: Any, WIDTH: tl.constexpr, BLOCK: tl.constexpr) -> Any:
+def _load(
+    base: tl.tensor,
+    stride: tl.tensor,
+    tokens: tl.tensor,
+    length: tl.tensor,
+    WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> tl.tensor:
     lanes = tl.arange(0, BLOCK)
     inside = (tokens[:, None] < length) & (lanes[None, :] < WIDTH)
     return tl.load(base + tokens[:, None] * stride + lanes[None, :], inside, other=0.0)
 
 
 @triton.jit
-def _store(base: Any, stride: Any, tokens: Any, length: Any, x: Any, WIDTH: tl.constexpr, BLOCK: tl.constexpr) -> None:
+def _store(
+    base: tl.tensor,
+    stride: tl.tensor,
+    tokens: tl.tensor,
+    length: tl.tensor,
+    x: tl.tensor,
+    WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
     lanes = tl.arange(0, BLOCK)
     inside = (tokens[:, None] < length) & (lanes[None, :] < WIDTH)
     tl.store(base + tokens[:, None] * stride + lanes[None, :], x.to(base.dtype.element_ty), inside)
 
 
 @triton.jit
-def _scores(q: Any, k: Any, rows: Any, cols: Any, keys: Any, scale: Any, CAUSAL: tl.constexpr) -> Any:
+def _scores(
+    q: tl.tensor,
+    k: tl.tensor,
+    rows: tl.tensor,
+    cols: tl.tensor,
+    keys: tl.tensor,
+    scale: tl.tensor,
+    CAUSAL: tl.constexpr,
+) -> tl.tensor:
     seen = cols[None, :] < keys
     if CAUSAL:
         seen = seen & (cols[None, :] <= rows[:, None])
@@ -41,7 +64,14 @@ def _scores(q: Any, k: Any, rows: Any, cols: Any, keys: Any, scale: Any, CAUSAL:
 
 
 @triton.jit
-def _drop(x: Any, Seed: Any, rows: Any, cols: Any, keys: Any, P: tl.constexpr) -> Any:
+def _drop(
+    x: tl.tensor,
+    Seed: tl.tensor,
+    rows: tl.tensor,
+    cols: tl.tensor,
+    keys: tl.tensor,
+    P: tl.constexpr,
+) -> tl.tensor:
     """The mask is a function of the place, so the backward pass draws it again."""
     if P > 0:
         noise = tl.rand(tl.load(Seed) + tl.program_id(0), rows[:, None] * keys + cols[None, :])
@@ -50,7 +80,7 @@ def _drop(x: Any, Seed: Any, rows: Any, cols: Any, keys: Any, P: tl.constexpr) -
 
 
 @triton.jit
-def _sequence(Offsets: Any, HEADS: tl.constexpr) -> Any:
+def _sequence(Offsets: tl.tensor, HEADS: tl.constexpr) -> tuple:
     start = tl.load(Offsets + tl.program_id(0) // HEADS)
     return start.to(tl.int64), tl.load(Offsets + tl.program_id(0) // HEADS + 1) - start
 
@@ -58,10 +88,10 @@ def _sequence(Offsets: Any, HEADS: tl.constexpr) -> Any:
 # fmt: off
 @triton.jit
 def _forward(
-    Q: Any, K: Any, V: Any, Out: Any, LogSum: Any, Rows: Any, Cols: Any, Seed: Any,
-    q_stride: Any, k_stride: Any, v_stride: Any, scale: Any,
-    HEADS: tl.constexpr, DK: tl.constexpr, DV: tl.constexpr, BK: tl.constexpr, BV: tl.constexpr,
-    TILE: tl.constexpr, CAUSAL: tl.constexpr, P: tl.constexpr,
+    Q: tl.tensor, K: tl.tensor, V: tl.tensor, Out: tl.tensor, LogSum: tl.tensor, Rows: tl.tensor, Cols: tl.tensor,
+    Seed: tl.tensor, q_stride: tl.tensor, k_stride: tl.tensor, v_stride: tl.tensor, scale: tl.tensor,
+    HEADS: tl.constexpr, DK: tl.constexpr, DV: tl.constexpr, BK: tl.constexpr, BV: tl.constexpr, TILE: tl.constexpr,
+    CAUSAL: tl.constexpr, P: tl.constexpr,
 ) -> None:
     head = tl.program_id(0) % HEADS
     q_start, queries = _sequence(Rows, HEADS)
@@ -96,10 +126,10 @@ def _forward(
 
 @triton.jit
 def _backward(
-    Q: Any, K: Any, V: Any, Out: Any, LogSum: Any, Grad: Any, DQ: Any, DKey: Any, DValue: Any,
-    Rows: Any, Cols: Any, Seed: Any, q_stride: Any, k_stride: Any, v_stride: Any, scale: Any,
-    HEADS: tl.constexpr, DK: tl.constexpr, DV: tl.constexpr, BK: tl.constexpr, BV: tl.constexpr,
-    TILE: tl.constexpr, CAUSAL: tl.constexpr, P: tl.constexpr,
+    Q: tl.tensor, K: tl.tensor, V: tl.tensor, Out: tl.tensor, LogSum: tl.tensor, Grad: tl.tensor, DQ: tl.tensor,
+    DKey: tl.tensor, DValue: tl.tensor, Rows: tl.tensor, Cols: tl.tensor, Seed: tl.tensor, q_stride: tl.tensor,
+    k_stride: tl.tensor, v_stride: tl.tensor, scale: tl.tensor, HEADS: tl.constexpr, DK: tl.constexpr, DV: tl.constexpr,
+    BK: tl.constexpr, BV: tl.constexpr, TILE: tl.constexpr, CAUSAL: tl.constexpr, P: tl.constexpr,
 ) -> None:
     """Two sweeps, so that every gradient has one writer: no atomics, and the same bits on every run."""
     head = tl.program_id(0) % HEADS

@@ -1,7 +1,5 @@
 """The smoothed loss of a chunk of logits and its gradient in one kernel, in place."""
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
@@ -13,7 +11,7 @@ from polyhead.train.kernels import loss
 # fmt: off
 @triton.jit(do_not_specialize=["rows"], do_not_specialize_on_alignment=["Labels"])
 def _rows(
-    Logits: Any, Labels: Any, Losses: Any, rows: Any, smoothing: Any, gain: Any,
+    Logits: tl.tensor, Labels: tl.tensor, Losses: tl.tensor, rows: tl.tensor, smoothing: tl.tensor, gain: tl.tensor,
     VOCAB: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:
     row = tl.program_id(0)

@@ -16,12 +16,19 @@ WARPS = 4
 
 
 @triton.jit
-def _halves(bits: Any) -> Any:
+def _halves(bits: tl.tensor) -> tl.tensor:
     return tl.interleave(bits & 0xFFFF, (bits >> 16) & 0xFFFF)
 
 
 @triton.jit
-def _drop(x: Any, Seed: Any, row: Any, scale: Any, LEVEL: tl.constexpr, BLOCK: tl.constexpr) -> Any:
+def _drop(
+    x: tl.tensor,
+    Seed: tl.tensor,
+    row: tl.tensor,
+    scale: tl.tensor,
+    LEVEL: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> tl.tensor:
     """One Philox call serves eight elements. The mask is a function of the place, so it is never stored."""
     if LEVEL > 0:
         a, b, c, d = tl.randint4x(tl.load(Seed), row * (BLOCK // 8) + tl.arange(0, BLOCK // 8))
@@ -32,8 +39,9 @@ def _drop(x: Any, Seed: Any, row: Any, scale: Any, LEVEL: tl.constexpr, BLOCK: t
 # fmt: off
 @triton.jit
 def _forward(
-    Branch: Any, Residual: Any, Weight: Any, Bias: Any, Sum: Any, Out: Any, Seed: Any, scale: Any, epsilon: Any,
-    LEVEL: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+    Branch: tl.tensor, Residual: tl.tensor, Weight: tl.tensor, Bias: tl.tensor, Sum: tl.tensor, Out: tl.tensor,
+    Seed: tl.tensor, scale: tl.tensor, epsilon: tl.tensor, LEVEL: tl.constexpr, WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> None:
     row, lanes = tl.program_id(0), tl.arange(0, BLOCK)
     at, inside = row.to(tl.int64) * WIDTH + lanes, lanes < WIDTH
@@ -48,8 +56,9 @@ def _forward(
 
 @triton.jit(do_not_specialize=["rows"])
 def _backward(
-    Grad: Any, Sum: Any, Weight: Any, DBranch: Any, DResidual: Any, Partial: Any, Seed: Any, rows: Any, scale: Any,
-    epsilon: Any, LEVEL: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
+    Grad: tl.tensor, Sum: tl.tensor, Weight: tl.tensor, DBranch: tl.tensor, DResidual: tl.tensor, Partial: tl.tensor,
+    Seed: tl.tensor, rows: tl.tensor, scale: tl.tensor, epsilon: tl.tensor, LEVEL: tl.constexpr, WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> None:
     lanes = tl.arange(0, BLOCK)
     inside = lanes < WIDTH

@@ -1,4 +1,4 @@
-"""What the peers' drivers share: the job they read, and the meter that times it and writes the result.
+"""What the contenders' drivers share: the job they read, and the meter that times it and writes the result.
 
 torch is imported late, because a driver must be able to read the job before torch reads its environment variables.
 """
@@ -105,6 +105,7 @@ class Meter:
         self.job = job
         self.threads = torch.get_num_threads
         self.synchronize = torch.cuda.synchronize
+        self.gpu_bytes = torch.cuda.max_memory_reserved
         self.done = 0
         self.parameters = 0
         self.start = self.end = 0.0
@@ -144,6 +145,7 @@ class Meter:
                 "target_tokens": int(self.target_tokens),
                 "steps": self.job.steps,
                 "parameters": self.parameters,
+                "gpu_bytes": self.gpu_bytes() if self.job.device == "cuda" else 0,
             }
             result.write_text(json.dumps(report) + "\n", encoding="utf-8")
         else:
