@@ -43,7 +43,7 @@ class Cost:
         meetings = m.encoder_layers * (s * s).sum() + m.decoder_layers * (t * (t + 1) / 2 + s * t).sum()
         return float(6 * (per_source * s.sum() + per_target * t.sum() + self._inner * meetings))
 
-    def activation_bytes(self, tokens: int, length: float, *, itemsize: int, gpu: bool, recompute: bool) -> float:
+    def activation_bytes(self, tokens: float, length: float, *, itemsize: int, gpu: bool, recompute: bool) -> float:
         """At the start of the backward pass, for `tokens` a side in sequences of `length`."""
         m = self.model
         sublayer = 2 * m.width * itemsize + (0 if gpu or m.dropout == 0 else m.width)  # its input, its sum, its mask

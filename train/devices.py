@@ -68,10 +68,12 @@ def product_rate(device: torch.device, dtype: torch.dtype, seconds: float = 0.2)
     return 2 * size**3 / min(times)
 
 
+def known_gpu(device: torch.device) -> Gpu | None:
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else ""
+    return next((gpu for gpu in GPUS.values() if gpu.driver_name in name), None)
+
+
 def peak_rate(device: torch.device, dtype: torch.dtype) -> float:
     """What MFU is a share of: the data sheet's rate for a GPU that we know, and otherwise the measured one."""
-    if device.type == "cuda" and dtype != torch.float32:
-        for gpu in GPUS.values():
-            if gpu.driver_name in torch.cuda.get_device_name(device):
-                return gpu.flops
-    return product_rate(device, dtype)
+    gpu = known_gpu(device)
+    return gpu.flops if gpu and dtype != torch.float32 else product_rate(device, dtype)

@@ -9,7 +9,7 @@ from polyhead.train import host
 from polyhead.train.setup import Setup
 
 # Left free for the allocator's fragments, for validation and for checkpoints.
-_USABLE = {"cpu": 0.7, "cuda": 0.85}
+USABLE = {"cpu": 0.7, "cuda": 0.85}
 
 
 def largest(fits: Callable[[int], bool], low: int, high: int) -> int | None:
@@ -30,7 +30,7 @@ def find(setup: Setup, longest: int, share: int, ranks: int, ranks_on_host: int)
     if gpu:
         torch.cuda.empty_cache()
     free = torch.cuda.mem_get_info(setup.device)[0] if gpu else host.available_memory() / ranks_on_host
-    usable = _USABLE[setup.device.type] * free
+    usable = USABLE[setup.device.type] * free
     state, update = setup.state_bytes(setup.config.zero.stage, ranks)
     found = None
     if update < free:

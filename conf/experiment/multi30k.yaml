@@ -6,7 +6,7 @@ defaults:
 run:
   dir: runs/multi30k
 data:
-  vocab_size: 8000
+  vocab_size: 4000
   pack_tokens: 128
 model:
   norm: pre
@@ -16,5 +16,5 @@ optim:
   schedule: linear
   clip_norm: 1.0
 train:
-  batch_tokens: 2048
+  batch_tokens: 1536
   max_steps: 6000
