@@ -24,7 +24,7 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy benchmarks/*.py benchmarks/contenders/*.py --config-file benchmarks/mypy.ini
+	for scripts in benchmarks benchmarks/contenders; do $(BIN)/mypy --config-file benchmarks/mypy.ini $$scripts/*.py || exit; done
 	PYTHONPATH=build/links $(BIN)/lint-imports --no-cache
 
 test: lint

@@ -41,8 +41,8 @@ class SplitWriter:
                 split.longest = max(split.longest, int(pack.sizes.max()))
                 for name, field in pack.fields.items():
                     split.tokens[name] = split.tokens.get(name, 0) + len(field.tokens)
-        with path.open("rb") as file:
-            rows = [(number, start, size, zlib.crc32(file.read(size))) for start, size in spans]
+        with path.open("rb") as written:
+            rows = [(number, start, size, zlib.crc32(written.read(size))) for start, size in spans]
         self._index.append(np.array(rows, _INDEX_ROW))
         split.shards.append(Shard(name=path.name, packs=len(rows), bytes=path.stat().st_size, crc32=checksum(path)))
 

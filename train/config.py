@@ -1,4 +1,4 @@
-"""The root of the config. Defaults live in `conf/`; this module imports no torch, so that a typo is reported at once."""
+"""The root of the config. Defaults live in `conf/`; this imports no torch, so a typo is reported at once."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self

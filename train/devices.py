@@ -58,7 +58,8 @@ def product_rate(device: torch.device, dtype: torch.dtype, seconds: float = 0.2)
     """The best FLOP/s that a large matrix product reaches in about that time."""
     size = 8192 if device.type == "cuda" else 1024 if dtype == torch.float32 else 256
     a = torch.randn(size, size, generator=torch.Generator(device).manual_seed(0), device=device).to(dtype)
-    out, times = torch.mm(a, a), []
+    out = torch.mm(a, a)
+    times: list[float] = []
     while len(times) < 3 or sum(times) < seconds:
         synchronize(device)
         start = time.perf_counter()

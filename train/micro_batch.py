@@ -38,9 +38,9 @@ def find(setup: Setup, longest: int, share: int, ranks: int, ranks_on_host: int)
         found = largest(fits, longest, max(longest, share))
     if found is None:
         raise InputError(
-            f"this model does not fit: a rank has {free / 1e9:.1f} GB free, and needs {update / 1e9:.1f} GB for weights "
-            f"and optimizer, and room for a sentence of {longest:,} tokens. `polyhead plan` shows what a higher "
-            "zero.stage, more ranks, zero.offload or train.activation_checkpointing would save."
+            f"this model does not fit: a rank has {free / 1e9:.1f} GB free, and needs {update / 1e9:.1f} GB for "
+            f"weights and optimizer, and room for a sentence of {longest:,} tokens. `polyhead plan` shows what a "
+            "higher zero.stage, more ranks, zero.offload or train.activation_checkpointing would save."
         )
     return found
 

@@ -82,5 +82,8 @@ class Ranks:
 
     def close(self) -> None:
         """Wait for the others first: a launcher kills every rank as soon as one has exited with an error."""
-        self.table([0])
+        if self.size > 1:
+            dist.barrier(self._control)
         dist.destroy_process_group()
+        # This joins gloo's threads. One that is still freeing a tensor when Python exits would abort the process.
+        self._control = None

@@ -41,7 +41,10 @@ class Tracker:
                 dir=folder,
                 config={**config.model_dump(mode="json"), **facts},
                 settings=wandb.Settings(console="off", init_timeout=_CONNECT_SECONDS if how == "online" else 90),
-                **config.wandb.model_dump(exclude={"mode"}) | {"name": config.wandb.name or folder.name},
+                project=config.wandb.project,
+                entity=config.wandb.entity,
+                group=config.wandb.group,
+                name=config.wandb.name or folder.name,
             )
 
         if mode != "offline":

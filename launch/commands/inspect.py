@@ -68,7 +68,8 @@ def describe_data(folder: Path) -> Iterator[str]:
             f"{split.packs:,} packs in {len(split.shards):,} shards"
         )
     train = record.splits["train"]
-    yield f"pack fill   {max(train.tokens.values()) / train.packs / record.origin['pack_tokens']:.0%} on the fuller side"
+    fill = max(train.tokens.values()) / train.packs / record.origin["pack_tokens"]
+    yield f"pack fill   {fill:.0%} on the fuller side"
     yield f"dropped     {', '.join(f'{count:,} {reason}' for reason, count in record.dropped.items()) or 'none'}"
 
 
@@ -78,7 +79,7 @@ def describe_model(folder: Path) -> Iterator[str]:
     if (folder / checkpoint.STATE).exists():
         state = checkpoint.read_state(folder, verify=True)
         yield f"checkpoint  {folder}"
-        yield f"step        {state.step:,}, after {state.seconds / 60:,.1f} minutes, at data position {state.position:,}"
+        yield f"step        {state.step:,}, after {state.seconds / 60:,.1f} minutes; data position {state.position:,}"
         if state.best_step:
             yield f"best        valid BLEU {state.best_bleu:.2f} at step {state.best_step:,}"
     else:

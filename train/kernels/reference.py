@@ -25,7 +25,8 @@ def attend(q: Tensor, k: Tensor, v: Tensor, rows: Layout, cols: Layout, *, causa
     mask = real[:, None, None, :]
     if causal:
         mask = mask.expand(-1, -1, rows.longest, -1).tril()
-    out = F.scaled_dot_product_attention(*(x.transpose(1, 2) for x in (q, k, v)), mask, dropout).transpose(1, 2)
+    q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+    out = F.scaled_dot_product_attention(q, k, v, mask, dropout).transpose(1, 2)
     return out[torch.repeat_interleave(rows.offsets.diff(), output_size=len(rows.positions)), rows.positions]
 
 

@@ -2,7 +2,7 @@
 
 import importlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -47,7 +47,7 @@ def select(device: torch.device, dtype: torch.dtype, shapes: Shapes) -> tuple[Ke
 
 
 def checked(
-    candidates: dict[str, Callable[[], Any]], device: torch.device, dtype: torch.dtype, shapes: Shapes
+    candidates: Mapping[str, Callable[[], Any]], device: torch.device, dtype: torch.dtype, shapes: Shapes
 ) -> tuple[Kernels, list[str]]:
     chosen = {}
     for name, load in candidates.items():
