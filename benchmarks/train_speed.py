@@ -12,7 +12,6 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-import sentencepiece
 import torch
 import turns
 from contenders.install import PEERS, install
@@ -68,12 +67,8 @@ def make_job(options: argparse.Namespace, config: Config, folder: Path) -> tuple
     """Write Polyhead's own training pairs as pieces for the others. Also returns the FLOPs of a target token."""
     Preparation(config.data).run()
     data = Dataset(Path(config.data.dir))
-    processor = sentencepiece.SentencePieceProcessor(model_proto=data.vocabulary.serialized)
-    pieces = [processor.id_to_piece(number) for number in range(len(data.vocabulary))]
     # The peers split at any white space, which a piece may hold.
-    pieces = [
-        piece if len(piece.split()) == 1 and piece == piece.strip() else f"<{n}>" for n, piece in enumerate(pieces)
-    ]
+    pieces = [piece if piece.split() == [piece] else f"<{n}>" for n, piece in enumerate(data.vocabulary.pieces())]
     examples = Examples.join(list(data.splits["train"]))
     shuffled = examples.take(torch.randperm(len(examples), generator=torch.Generator().manual_seed(0)).numpy())
     for side in ("source", "target"):

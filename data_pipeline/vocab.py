@@ -68,6 +68,9 @@ class Vocabulary:
     def __len__(self) -> int:
         return int(self._processor.get_piece_size())
 
+    def pieces(self) -> list[str]:
+        return list(self._processor.id_to_piece(list(range(len(self)))))
+
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Each text's ids, closed by EOS."""
         encoded = self._processor.encode(list(texts), add_eos=True) if texts else []

@@ -21,11 +21,11 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def no_account(tmp_path_factory):
-    """Whoever runs the tests, W&B finds no login and has no host to talk to."""
+    """Whoever runs the tests, W&B finds no login."""
     for name in [name for name in os.environ if name.startswith("WANDB_")]:
         del os.environ[name]
     folder = tmp_path_factory.mktemp("wandb")
-    os.environ.update(NETRC=str(folder / "netrc"), WANDB_CONFIG_DIR=str(folder), WANDB_BASE_URL="http://127.0.0.1:9")
+    os.environ.update(NETRC=str(folder / "netrc"), WANDB_CONFIG_DIR=str(folder))
 
 
 @pytest.fixture(scope="session")

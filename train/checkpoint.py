@@ -1,6 +1,7 @@
 """Checkpoints: a model folder, plus Adam's moments and the loop's state. Nothing in one depends on the ranks."""
 
 import logging
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,8 @@ def save(
     keep_last: int,
 ) -> None:
     """Older checkpoints go only once the new one is whole. The best stays beside the last `keep_last`."""
+    for remains in (run / "checkpoints").glob(".step-*"):  # of saves and removals that a kill cut short
+        shutil.rmtree(remains)
     with whole_folder(folder_of(run, state.step)) as folder:
         save_model(folder, about, weights, vocabulary)
         save_tensors(folder / MOMENTS, moments)
@@ -85,9 +88,10 @@ def newest(run: Path) -> State:
 
 def final_weights(run: Path, state: State, choice: str, keep_last: int) -> tuple[dict[str, Tensor], list[int]]:
     """The weights that `checkpoint.final` names, and the steps that they come from."""
-    steps = [state.best_step if choice == "best" and state.best_step else state.step]
-    if choice == "average":
-        steps = list(_up_to(run, state.step))[-keep_last:]
+    saved = list(_up_to(run, state.step))
+    steps = saved[-keep_last:] if choice == "average" else [state.step]
+    if choice == "best" and state.best_step in saved:
+        steps = [state.best_step]
     total = load_tensors(folder_of(run, steps[0]) / WEIGHTS)
     for step in steps[1:]:
         total = {name: total[name] + value for name, value in load_tensors(folder_of(run, step) / WEIGHTS).items()}

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from polyhead.data_pipeline.dataset import Dataset
+from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.files import whole_folder, write_text
 from polyhead.data_pipeline.prepare import Preparation
+from polyhead.data_pipeline.vocab import Vocabulary
 from polyhead.train import checkpoint, host, loop
 from polyhead.train.checkpoint import State
 from polyhead.train.config import Config
@@ -64,7 +66,13 @@ def _open(config: Config, folder: RunFolder) -> tuple[State, dict[str, Any] | No
     preparation.run()
     folder.lock()
     folder.check(config, preparation.origin)  # another job may have taken the folder meanwhile
-    return checkpoint.newest(folder.path), folder.results()
+    state = checkpoint.newest(folder.path)
+    if state.step:
+        saved = checkpoint.folder_of(folder.path, state.step)
+        # Another release of SentencePiece may learn other pieces from the same text.
+        if Vocabulary.load(saved).pieces() != Vocabulary.load(preparation.folder).pieces():
+            raise InputError(f"{preparation.folder} has another vocabulary than {saved}. Use the run's own data.dir.")
+    return state, folder.results()
 
 
 def _begin(session: Session, folder: RunFolder) -> Reporter:
