@@ -1,6 +1,7 @@
 # Every key is described in docs/config.md. Later entries of this list win over earlier ones.
 defaults:
   - _self_
+  - data: files
   - model: base
   - optim: adam
   - experiment: quickstart
@@ -9,18 +10,6 @@ defaults:
 run:
   dir: runs/default
   seed: 1
-
-data:
-  train: null
-  valid: null
-  test: null
-  source_lang: en
-  target_lang: de
-  dir: ${run.dir}/data
-  vocab_size: 8000
-  pack_tokens: 256
-  clean: true
-  max_length: 256
 
 model:
   key_width: null
