@@ -30,7 +30,8 @@ def derive(zero: ZeroConfig, dtype: torch.dtype, device: torch.device) -> dict[s
         "gradient_clipping": 0.0,
         "zero_optimization": sharding,
         "zero_force_ds_cpu_optimizer": False,  # DeepSpeed's own would be compiled at the start of each fresh job
-        "bf16": {"enabled": dtype == torch.bfloat16},
+        # GradientGuard looks for overflows. DeepSpeed would launch ten kernels a parameter, and wait for the answer.
+        "bf16": {"enabled": dtype == torch.bfloat16, "check_grad_overflow": False},
         "fp16": {"enabled": dtype == torch.float16, "loss_scale": 0, "initial_scale_power": 16, "hysteresis": 1},
         "timers": {"throughput": {"enabled": False}},  # they synchronise the device
     }

@@ -104,8 +104,8 @@ class Engine:
             return None
         try:
             return self._graphs.run(batches, weight * (self.loss_scale or 1.0))
-        except torch.OutOfMemoryError:
-            log.warning("CUDA graphs need more memory than is left, so training goes on without them")
+        except RuntimeError as error:  # mostly for want of memory
+            log.warning("a CUDA graph failed (%s), so training goes on without them", str(error).partition("\n")[0])
             self._graphs = None
             return None
 

@@ -19,7 +19,9 @@ class Setup:
         self.kernels, all_fast = PLAIN, False
         if config.train.kernels == "fast":
             m = config.model
-            shapes = selection.Shapes(m.width, m.heads, *m.head_widths, vocab_size, m.dropout, m.attention_dropout)
+            shapes = selection.Shapes(
+                m.width, m.ffn_width, m.heads, *m.head_widths, vocab_size, m.dropout, m.attention_dropout
+            )
             self.kernels, failed = selection.select(device, self.dtype, shapes)
             all_fast = not failed
         # The reference kernels' shapes depend on the sentences, and stages 2 and 3 act in the middle of a pass.

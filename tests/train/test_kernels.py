@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 
 from polyhead.data_pipeline.batch import IGNORE, Layout
-from polyhead.train.kernels import PLAIN, PORTABLE, loss, selection
+from polyhead.train.kernels import PLAIN, PORTABLE, columns, loss, selection
 
 TOLERANCE = {torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 5e-2}
-SHAPES = selection.Shapes(64, 2, 32, 32, 300, 0.3, 0.1)
+SHAPES = selection.Shapes(64, 300, 2, 32, 32, 300, 0.3, 0.1)
 
 
 class Path:
@@ -85,13 +85,24 @@ def test_attention_is_the_formula(path, kind, widths):
     keys = path.layout(cols) if kind == "cross" else queries
 
     def split(q, key_value):  # strided, as the slices of a fused projection are
-        return q, *(x.unflatten(1, (2, -1)) for x in key_value.split([2 * widths[0], 2 * widths[1]], 1))
+        return q, *(x.unflatten(1, (2, -1)) for x in columns.split(key_value, [2 * widths[0], 2 * widths[1]]))
 
     path.compare(
         lambda *x: path.kernel("attend")(*split(*x), queries, keys, causal=kind == "causal", dropout=0.0),
         lambda *x: attention_formula(*split(*x), rows, cols, kind == "causal"),
         [path.draw(sum(rows), 2, widths[0]), path.draw(sum(cols), 2 * sum(widths))],
     )
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2)])
+def test_split_joins_gradients_without_a_copy_only_when_they_lie_in_order(order):
+    x = torch.randn(5, 12, requires_grad=True)
+    parts = [part.unflatten(1, (2, 2)) for part in columns.split(x, [4, 4, 4])]
+    room = [place.normal_() for place in columns.empty_side_by_side(*parts)]
+    grads = [room[i] for i in order]
+    (joined,) = torch.autograd.grad(parts, x, grads)
+    assert torch.equal(joined, torch.cat([grad.flatten(1) for grad in grads], 1))
+    assert (joined.data_ptr() == room[0].data_ptr()) == (order == (0, 1, 2))
 
 
 def test_attention_dropout_uses_one_mask_both_ways(path):

@@ -1,11 +1,19 @@
 """The feed-forward network with one stored activation and no stored mask."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from polyhead.train.kernels.dropout import keep_mask
+
+# (grad, hidden) -> the sum of the rows of `grad`, once it has been zeroed wherever `hidden` is.
+Gate = Callable[[Tensor, Tensor], Tensor]
+
+
+def _gate(grad: Tensor, hidden: Tensor) -> Tensor:
+    return torch.ops.aten.threshold_backward.grad_input(grad, hidden, 0, grad_input=grad).sum(0)
 
 
 class _FeedForward(torch.autograd.Function):
@@ -15,9 +23,9 @@ class _FeedForward(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor, p: float) -> Tensor:
+    def forward(ctx: Any, x: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor, p: float, gate: Gate) -> Tensor:
         hidden = torch._addmm_activation(b1, x, w1.T)  # on a GPU the ReLU is part of the product's kernel
-        ctx.scale = 1.0
+        ctx.scale, ctx.gate = 1.0, gate
         if p > 0:
             keep, ctx.scale = keep_mask(hidden, p)
             hidden.mul_(keep)
@@ -29,13 +37,13 @@ class _FeedForward(torch.autograd.Function):
         x, w1, w2, hidden = ctx.saved_tensors
         grad_w2 = scaled_product(grad.T, hidden, ctx.scale)
         inner = scaled_product(grad, w2, ctx.scale)
-        torch.ops.aten.threshold_backward.grad_input(inner, hidden, 0, grad_input=inner)
-        return inner @ w1, inner.T @ x, inner.sum(0), grad_w2, grad.sum(0), None
+        grad_b1 = ctx.gate(inner, hidden)
+        return inner @ w1, inner.T @ x, grad_b1, grad_w2, grad.sum(0), None, None
 
 
 def scaled_product(a: Tensor, b: Tensor, scale: float) -> Tensor:
     return a.new_empty(len(a), b.shape[1]).addmm_(a, b, beta=0, alpha=scale)
 
 
-def feed_forward(x: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor, p: float) -> Tensor:
-    return _FeedForward.apply(x, w1, b1, w2, b2, p)
+def feed_forward(x: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor, p: float, gate: Gate = _gate) -> Tensor:
+    return _FeedForward.apply(x, w1, b1, w2, b2, p, gate)

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _GPU_MODULES = {
     "attend": "triton_attention",
     "dropout_add_norm": "triton_norm",
-    "feed_forward": "feed_forward",
+    "feed_forward": "triton_feed_forward",
     "smoothed_loss": "triton_loss",
 }
 _TOLERANCES = {torch.float32: 1e-3, torch.float16: 3e-2, torch.bfloat16: 1e-1}
@@ -30,6 +30,7 @@ class Shapes:
     """The model's sizes and rates. Kernels compile for each, so the check runs the code that training will."""
 
     width: int
+    ffn_width: int
     heads: int
     key_width: int
     value_width: int
@@ -108,8 +109,8 @@ def _cases(
     elif name == "dropout_add_norm":
         yield [x, draw(tokens, s.width), draw(s.width), draw(s.width)], lambda f, *t, p: f(*t, p), s.dropout
     elif name == "feed_forward":
-        weights = [draw(256, s.width) / s.width**0.5, draw(256), draw(s.width, 256) / 16, draw(s.width)]
-        yield [x, *weights], lambda f, *t, p: f(*t, p), 0.0
+        w1, w2 = draw(s.ffn_width, s.width) / s.width**0.5, draw(s.width, s.ffn_width) / s.ffn_width**0.5
+        yield [x, w1, draw(s.ffn_width), w2, draw(s.width)], lambda f, *t, p: f(*t, p), 0.0
     else:
         labels = torch.arange(tokens, device=device) * 7919 % s.vocab_size
         labels[5] = IGNORE

@@ -12,10 +12,10 @@ import triton.language as tl
 from torch import Tensor
 
 from polyhead.data_pipeline.batch import Layout
+from polyhead.train.kernels.columns import empty_side_by_side
 from polyhead.train.kernels.triton_random import draw_seed
 
-TILE = 32
-WARPS = 2
+FORWARD, BACKWARD = (32, 2), (32, 2)  # the tile and the warps
 
 
 @triton.jit
@@ -127,8 +127,9 @@ def _forward(
 @triton.jit
 def _backward(
     Q: tl.tensor, K: tl.tensor, V: tl.tensor, Out: tl.tensor, LogSum: tl.tensor, Grad: tl.tensor, DQ: tl.tensor,
-    DKey: tl.tensor, DValue: tl.tensor, Rows: tl.tensor, Cols: tl.tensor, Seed: tl.tensor, q_stride: tl.tensor,
-    k_stride: tl.tensor, v_stride: tl.tensor, scale: tl.tensor, HEADS: tl.constexpr, DK: tl.constexpr, DV: tl.constexpr,
+    DKey: tl.tensor, DValue: tl.tensor, dq_stride: tl.tensor, dkv_stride: tl.tensor, Rows: tl.tensor, Cols: tl.tensor,
+    Seed: tl.tensor, q_stride: tl.tensor, k_stride: tl.tensor, v_stride: tl.tensor, scale: tl.tensor,
+    HEADS: tl.constexpr, DK: tl.constexpr, DV: tl.constexpr,
     BK: tl.constexpr, BV: tl.constexpr, TILE: tl.constexpr, CAUSAL: tl.constexpr, P: tl.constexpr,
 ) -> None:
     """Two sweeps, so that every gradient has one writer: no atomics, and the same bits on every run."""
@@ -141,9 +142,9 @@ def _backward(
     Out += (q_start * HEADS + head) * DV
     Grad += (q_start * HEADS + head) * DV
     LogSum += q_start * HEADS + head
-    DQ += (q_start * HEADS + head) * DK
-    DKey += (k_start * HEADS + head) * DK
-    DValue += (k_start * HEADS + head) * DV
+    DQ += q_start * dq_stride + head * DK
+    DKey += k_start * dkv_stride + head * DK
+    DValue += k_start * dkv_stride + head * DV
     for first_col in range(tl.program_id(1) * TILE, keys, tl.num_programs(1) * TILE):
         cols = first_col + tl.arange(0, TILE)
         k = _load(K, k_stride, cols, keys, DK, BK)
@@ -162,9 +163,9 @@ def _backward(
             dv = tl.dot(tl.trans(kept.to(v.dtype)), grad, dv, input_precision="ieee")
             dk = tl.dot(tl.trans(d_scores), q, dk, input_precision="ieee")
             if keys <= TILE:  # this tile holds all the keys, so the second sweep has nothing to add
-                _store(DQ, HEADS * DK, rows, queries, tl.dot(d_scores, k, input_precision="ieee") * scale, DK, BK)
-        _store(DKey, HEADS * DK, cols, keys, dk * scale, DK, BK)
-        _store(DValue, HEADS * DV, cols, keys, dv, DV, BV)
+                _store(DQ, dq_stride, rows, queries, tl.dot(d_scores, k, input_precision="ieee") * scale, DK, BK)
+        _store(DKey, dkv_stride, cols, keys, dk * scale, DK, BK)
+        _store(DValue, dkv_stride, cols, keys, dv, DV, BV)
     if (keys > TILE) | (keys == 0):
         for first_row in range(tl.program_id(1) * TILE, queries, tl.num_programs(1) * TILE):
             rows = first_row + tl.arange(0, TILE)
@@ -181,21 +182,23 @@ def _backward(
                 kept = _drop(weights, Seed, rows, cols, keys, P)
                 d_scores = kept * tl.dot(grad, tl.trans(v), input_precision="ieee") - weights * mean[:, None]
                 dq = tl.dot(d_scores.to(k.dtype), k, dq, input_precision="ieee")
-            _store(DQ, HEADS * DK, rows, queries, dq * scale, DK, BK)
+            _store(DQ, dq_stride, rows, queries, dq * scale, DK, BK)
 # fmt: on
 
 
-def _launch(kernel: Any, tensors: tuple[Tensor, ...], rows: Layout, cols: Layout, *rest: Any) -> None:
+def _launch(
+    kernel: Any, tile: int, warps: int, tensors: tuple[Any, ...], rows: Layout, cols: Layout, *rest: Any
+) -> None:
     (q, k, v, *_), (seed, causal, dropout) = tensors, rest
     _, heads, key_width = q.shape
     sequences, value_width = len(rows.lengths), v.shape[2]
     blocks = [max(16, triton.next_power_of_2(width)) for width in (key_width, value_width)]
     # As many programs for a sequence as one of mean length has tiles: few stand idle, and long documents spread out.
-    kernel[sequences * heads, max(1, len(q) // (sequences * TILE))](
+    kernel[sequences * heads, max(1, len(q) // (sequences * tile))](
         *tensors,
         *(rows.offsets, cols.offsets, seed, q.stride(0), k.stride(0), v.stride(0), key_width**-0.5),
-        *(heads, key_width, value_width, *blocks, TILE, causal, dropout),
-        num_warps=WARPS,
+        *(heads, key_width, value_width, *blocks, tile, causal, dropout),
+        num_warps=warps,
         num_stages=1,
     )
 
@@ -209,15 +212,17 @@ class _Attend(torch.autograd.Function):
         out = q.new_empty(*q.shape[:2], v.shape[2])
         log_sum = q.new_empty(q.shape[:2], dtype=torch.float32)
         ctx.rest = rows, cols, draw_seed(q.device, dropout), causal, dropout
-        _launch(_forward, (q, k, v, out, log_sum), *ctx.rest)
+        _launch(_forward, *FORWARD, (q, k, v, out, log_sum), *ctx.rest)
         ctx.save_for_backward(q, k, v, out, log_sum)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         saved = ctx.saved_tensors
-        grads = [x.new_empty(x.shape) for x in saved[:3]]
-        _launch(_backward, (*saved, grad.contiguous(), *grads), *ctx.rest)
+        (q, k, v, *_), (rows, cols, *_) = saved, ctx.rest
+        grads = empty_side_by_side(q, k, v) if rows is cols else [q.new_empty(q.shape), *empty_side_by_side(k, v)]
+        tensors = (*saved, grad.contiguous(), *grads, grads[0].stride(0), grads[1].stride(0))
+        _launch(_backward, *BACKWARD, tensors, *ctx.rest)
         return *grads, None, None, None, None
 
 

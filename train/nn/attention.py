@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from polyhead.data_pipeline.batch import Layout
-from polyhead.train.kernels import Kernels
+from polyhead.train.kernels import Kernels, columns
 from polyhead.train.kernels.reference import pad
 from polyhead.train.nn.cache import State
 from polyhead.train.nn.config import ModelConfig
@@ -28,7 +28,7 @@ class _Attention(nn.Module):
         self.keys, self.values = (heads * width for width in config.head_widths)
 
     def _split(self, x: Tensor, *widths: int) -> list[Tensor]:
-        return [part.unflatten(1, (self.heads, -1)) for part in (x.split(widths, 1) if widths else [x])]
+        return [part.unflatten(1, (self.heads, -1)) for part in (columns.split(x, widths) if widths else [x])]
 
     def _attend(self, q: Tensor, k: Tensor, v: Tensor, rows: Layout, cols: Layout, causal: bool) -> Tensor:
         dropout = self.dropout if self.training else 0.0
