@@ -6,8 +6,9 @@ from pathlib import Path
 from polyhead.data_pipeline import vocab
 from polyhead.data_pipeline.corpus import Pair
 from polyhead.data_pipeline.errors import InputError
-from polyhead.data_pipeline.files import checksum
 from polyhead.data_pipeline.manifest import Manifest
+from polyhead.data_pipeline.order import Order
+from polyhead.data_pipeline.settings import DataConfig
 from polyhead.data_pipeline.shards import SplitReader
 
 
@@ -16,9 +17,17 @@ class Dataset:
         self.folder = folder
         self.manifest = Manifest.load(folder)
         self.vocabulary = vocab.Vocabulary.load(folder)
-        if checksum(folder / vocab.FILE) != self.manifest.vocab_crc32:
+        if self.manifest.vocab_digest not in ("", self.vocabulary.digest):
             raise InputError(f"{folder / vocab.FILE} is not the vocabulary that the shards were made with.")
         self.splits = {name: SplitReader(folder, name, split) for name, split in self.manifest.splits.items()}
+
+    @classmethod
+    def open(cls, config: DataConfig) -> "Dataset":
+        return cls(Path(config.dir).expanduser())
+
+    def order(self, seed: int) -> Order:
+        """Of the training packs."""
+        return Order(len(self.splits["train"]), seed)
 
     @property
     def languages(self) -> tuple[str, str]:

@@ -33,7 +33,7 @@ class Split(BaseModel):
 class Manifest(BaseModel):
     origin: dict[str, Any]  # the settings and the digests of the text, by config key
     vocab_size: int
-    vocab_crc32: int
+    vocab_digest: str = ""
     generated: bool
     dropped: dict[str, int]  # training pairs, by reason
     splits: dict[str, Split]

@@ -16,7 +16,7 @@ from polyhead.data_pipeline import manifest, partitions, vocab
 from polyhead.data_pipeline.corpus import Corpus, Pair, open_corpora
 from polyhead.data_pipeline.errors import Failure, InputError
 from polyhead.data_pipeline.examples import Examples
-from polyhead.data_pipeline.files import checksum, make_folder, sync
+from polyhead.data_pipeline.files import make_folder, sync
 from polyhead.data_pipeline.holdout import hold_out
 from polyhead.data_pipeline.manifest import Manifest
 from polyhead.data_pipeline.settings import GENERATED, SPLITS, DataConfig
@@ -36,6 +36,7 @@ class Preparation:
         self.config = config
         self.folder = Path(config.dir).expanduser()
         self.corpora: dict[str, Corpus] = {}
+        self.given = Vocabulary.find(Path(config.vocabulary).expanduser()) if config.vocabulary else None
         if config.corpora("train"):
             self.corpora = open_corpora(config)
             digests = {split: self.corpora[split].digest if split in self.corpora else None for split in SPLITS}
@@ -44,6 +45,11 @@ class Preparation:
             self.origin = Manifest.load(self.folder).origin
         else:
             raise InputError(f"data.train is not set, and data.dir ({self.folder}) holds no prepared shards.")
+        if self.given:
+            self.origin |= {"vocabulary": self.given.digest, "vocab_size": None}
+            stored = Manifest.load(self.folder) if (self.folder / manifest.FILE).exists() else None
+            if stored and stored.vocab_digest == self.given.digest:  # however the shards came by it
+                self.origin |= {key: stored.origin.get(key) for key in ("vocabulary", "vocab_size")}
 
     def is_done(self) -> bool:
         if not (self.folder / manifest.FILE).exists():
@@ -77,7 +83,10 @@ class Preparation:
         staging = self.folder / _STAGING
         # While the staging folder stands, files with our names are the remains of an interrupted attempt.
         if not staging.exists():
-            ours = [vocab.FILE, *(pattern for split in SPLITS for pattern in (f"{split}-*.tar", f"{split}.index.npy"))]
+            ours = [
+                *vocab.FILES,
+                *(pattern for split in SPLITS for pattern in (f"{split}-*.tar", f"{split}.index.npy")),
+            ]
             if taken := [path for pattern in ours for path in self.folder.glob(pattern)]:
                 raise InputError(f"{taken[0]} exists without a {manifest.FILE}. Choose another data.dir.")
         log.info("preparing %s pairs in %s", f"{self.corpora['train'].pairs:,}", self.folder)
@@ -85,7 +94,7 @@ class Preparation:
             staging.mkdir(exist_ok=True)
             for stale in staging.iterdir():
                 stale.unlink()
-            record = _build(self.config, self.corpora, self.origin, staging)
+            record = _build(self.config, self.corpora, self.origin, staging, self.given)
             for path in staging.iterdir():
                 sync(path)
         except (OSError, Failure) as error:
@@ -103,13 +112,19 @@ class Preparation:
 
 def origin_differences(stored: dict[str, Any], wanted: dict[str, Any]) -> str:
     return "; ".join(
-        f"data.{key} has other text" if key in SPLITS else f"data.{key} was {stored[key]} and is now {value}"
+        f"data.{key} has other text"
+        if key in SPLITS
+        else "data.vocabulary is another"
+        if key == "vocabulary"
+        else f"data.{key} was {stored[key]} and is now {value}"
         for key, value in wanted.items()
         if stored.get(key, value) != value
     )
 
 
-def _build(config: DataConfig, corpora: dict[str, Corpus], origin: dict[str, Any], folder: Path) -> Manifest:
+def _build(
+    config: DataConfig, corpora: dict[str, Corpus], origin: dict[str, Any], folder: Path, given: Vocabulary | None
+) -> Manifest:
     evaluation = {split: list(corpus) for split, corpus in corpora.items() if split != "train"}
     held_out: set[str] = set()
     if "valid" not in evaluation:
@@ -120,8 +135,8 @@ def _build(config: DataConfig, corpora: dict[str, Corpus], origin: dict[str, Any
     dropped: Counter[str] = Counter()
     files = partitions.scatter(_usable(corpora["train"], held_out, dropped), corpora["train"].pairs, folder)
     sample = islice(chain.from_iterable(map(partitions.stream, files)), _VOCABULARY_SAMPLE)
-    vocabulary = Vocabulary.learn(chain.from_iterable(sample), config.vocab_size)
-    if len(vocabulary) < config.vocab_size:
+    vocabulary = given or Vocabulary.learn(chain.from_iterable(sample), config.vocab_size)
+    if not given and len(vocabulary) < config.vocab_size:
         log.info("the text supports only %d of the %d pieces of data.vocab_size", len(vocabulary), config.vocab_size)
     vocabulary.save(folder)
 
@@ -142,7 +157,7 @@ def _build(config: DataConfig, corpora: dict[str, Corpus], origin: dict[str, Any
     return Manifest(
         origin=origin,
         vocab_size=len(vocabulary),
-        vocab_crc32=checksum(folder / vocab.FILE),
+        vocab_digest=vocabulary.digest,
         generated=GENERATED in config.corpora("train"),
         dropped=+dropped,
         splits=splits,
@@ -176,5 +191,5 @@ def _packs(pairs: list[Pair], vocabulary: Vocabulary, config: DataConfig, droppe
 def _encode(pairs: list[Pair], vocabulary: Vocabulary) -> Examples:
     return Examples.of(
         source=vocabulary.encode([source for source, _ in pairs]),
-        target=vocabulary.encode([target for _, target in pairs]),
+        target=vocabulary.encode([target for _, target in pairs], "target"),
     )

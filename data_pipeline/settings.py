@@ -29,6 +29,7 @@ class DataConfig(Section):
     source_lang: Text
     target_lang: Text
     dir: Text
+    vocabulary: Text | None
     vocab_size: PositiveInt
     pack_tokens: PositiveInt
     clean: bool

@@ -19,7 +19,9 @@ from polyhead.data_pipeline.errors import InputError
 from polyhead.train.config import Config
 
 # Their values are taken as typed. Hydra's grammar would refuse `=`, `,` and non-ASCII, and read `2024` as a number.
-_TEXT_KEYS = re.compile(r"\+*(run\.dir|data\.(dir|train|valid|test|\w+_lang)|wandb\.(project|entity|name|group))")
+_TEXT_KEYS = re.compile(
+    r"\+*(run\.dir|data\.(dir|vocabulary|train|valid|test|\w+_lang)|wandb\.(project|entity|name|group))"
+)
 
 
 def groups() -> dict[str, list[str]]:

@@ -5,6 +5,7 @@ test: null
 source_lang: en
 target_lang: de
 dir: ${run.dir}/data
+vocabulary: null
 vocab_size: 8000
 pack_tokens: 256
 clean: true

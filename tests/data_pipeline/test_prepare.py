@@ -161,3 +161,13 @@ def test_shards_of_a_later_format_are_refused(tmp_path):
     (tmp_path / "manifest.json").write_text(json.dumps({"format": "polyhead-shards", "version": 99}))
     with pytest.raises(InputError, match="version 99"):
         Dataset(tmp_path)
+
+
+def test_a_given_vocabulary_is_used_and_recognised_by_content(tmp_path):
+    first = prepared(tmp_path, PAIRS[:200])
+    shutil.copy(first.folder / "sentencepiece.model", tmp_path / "mine.model")
+    for given in (first.folder, tmp_path / "mine.model"):
+        config = settings(tmp_path, PAIRS[300:320], f"data.vocabulary={given}", f"data.dir={tmp_path / 'other'}")
+        Preparation(config).run()
+        assert Dataset.open(config).vocabulary.pieces() == first.vocabulary.pieces()
+    assert Preparation(settings(tmp_path, PAIRS[:200], f"data.vocabulary={given}")).is_done()

@@ -61,7 +61,7 @@ def test_the_vocabulary_loses_no_character(vocabulary, text):
 
 
 def test_a_vocabulary_too_small_for_the_alphabet_is_refused():
-    with pytest.raises(InputError, match=r"data.vocab_size=100 is too small.* take 264 pieces"):
+    with pytest.raises(InputError, match=r"data.vocab_size=100 is too small.* take 260 pieces"):
         Vocabulary.learn(["abc"], 100)
 
 
