@@ -28,7 +28,7 @@ lint: setup
 	PYTHONPATH=build/links $(BIN)/lint-imports --no-cache
 
 test: lint
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
 # Records the versions in .venv. torch's build, and the CUDA libraries that come with it, are left to the machine.
 lock:

@@ -4,12 +4,14 @@ defaults:
   - data: files
   - model: base
   - optim: adam
+  - slurm: default
   - experiment: quickstart
   - variant: none
 
 run:
   dir: runs/default
   seed: 1
+  hang_seconds: 300
 
 model:
   key_width: null
@@ -24,6 +26,7 @@ train:
   micro_batch_tokens: auto
   max_steps: 100000
   max_minutes: null
+  init_from: null
   label_smoothing: 0.1
   kernels: fast
   cuda_graphs: true
@@ -46,11 +49,14 @@ log:
 eval:
   every_steps: 1000
   beam: 1
+  metric: bleu
+  patience: null
 
 checkpoint:
   every_steps: 1000
+  every_minutes: 30
   keep_last: 3
-  final: last
+  final: auto
 
 wandb:
   mode: auto
@@ -58,3 +64,4 @@ wandb:
   entity: null
   name: null
   group: null
+  artifact: false

@@ -14,6 +14,8 @@ _COMMANDS = {
     "train": "train a model, or continue its run, and score it",
     "prepare": "turn raw text into a vocabulary and shards",
     "plan": "estimate a run's size, memory and time",
+    "submit": "train through Slurm",
+    "watch": "score a run's checkpoints as they appear",
     "translate": "translate text with a trained model",
     "inspect": "show what is in shards, a run, a checkpoint or a model",
 }

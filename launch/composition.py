@@ -20,7 +20,8 @@ from polyhead.train.config import Config
 
 # Their values are taken as typed. Hydra's grammar would refuse `=`, `,` and non-ASCII, and read `2024` as a number.
 _TEXT_KEYS = re.compile(
-    r"\+*(run\.dir|data\.(dir|vocabulary|train|valid|test|\w+_lang)|wandb\.(project|entity|name|group))"
+    r"\+*(run\.dir|data\.(dir|vocabulary|train|valid|test|\w+_lang)|wandb\.(project|entity|name|group)"
+    r"|train\.init_from|slurm\.(container|python|partition|prepare_partition|account|qos|time))"
 )
 
 
@@ -55,17 +56,22 @@ def load_config(overrides: Sequence[str]) -> Config:
     try:
         with initialize_config_module("polyhead.conf", version_base="1.3"):
             tree = OmegaConf.to_container(
-                compose("train", [*map(_quoted, overrides)]), resolve=True, throw_on_missing=True
+                compose("train", [*map(quoted, overrides)]), resolve=True, throw_on_missing=True
             )
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
         raise InputError(_explain(error, overrides)) from None
     try:
-        return Config.model_validate(tree)
+        config = Config.model_validate(tree)
     except ValidationError as error:
         raise InputError(_describe(error.errors())) from None
+    if config.train.init_from is None:
+        return config
+    from polyhead.train import fine_tuning  # it imports torch
+
+    return fine_tuning.adopt(config, {override.partition("=")[0].lstrip("+") for override in overrides})
 
 
-def _quoted(override: str) -> str:
+def quoted(override: str) -> str:
     key, _, value = override.partition("=")
     if _TEXT_KEYS.fullmatch(key) and value and value != "null" and value[0] not in "'\"[{":
         return f"{key}={QuotedString(value, Quote.single).with_quotes()}"

@@ -2,10 +2,15 @@
 
 import json
 import os
+import shutil
 import socket
+import struct
 import subprocess
 import sys
+import time
 from pathlib import Path
+
+import pytest
 
 from polyhead.data_pipeline.readers.generated import generate
 
@@ -59,9 +64,46 @@ def deepspeed(ranks, *arguments, python=sys.executable, **options):
     return execute(*launcher, *arguments, **options)
 
 
-def train_many(ranks, runs, folder, env=ON_CPU):
-    """Several runs in one launch, since starting the ranks takes longer than a toy run."""
-    (folder / "runs.json").write_text(json.dumps(runs))
-    done = deepspeed(ranks, ROOT / "tests" / "many_runs.py", folder / "runs.json", env=env)
-    assert done.returncode == 0, done.stderr[-4000:]
-    return done
+def needs(*programs):
+    missing = [program for program in programs if not shutil.which(program)]
+    reason = f"{', '.join(missing)} missing; .ci/run installs them" if missing else "it needs root"
+    return pytest.mark.skipif(bool(missing) or os.geteuid() != 0, reason=reason)
+
+
+def wait_for(condition, seconds=120, pause=0.1):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it did not come to pass"
+        time.sleep(pause)
+
+
+def wait_for_step(run, step, name="metrics.jsonl"):
+    file = Path(run) / name
+    wait_for(lambda: file.exists() and f'{{"step": {step},' in file.read_text(), pause=0.01)
+
+
+def same_weights(a, b):
+    return (a / "model.safetensors").read_bytes() == (b / "model.safetensors").read_bytes()
+
+
+def wandb_records(path):
+    """A .wandb file is a 7-byte header and LevelDB log blocks."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    data, at, pending = path.read_bytes(), 7, b""
+    while at + 7 <= len(data):
+        if (left := -at % 32768) < 7:
+            at += left
+        _, size, kind = struct.unpack_from("<IHB", data, at)
+        pending, at = pending + data[at + 7 : at + 7 + size], at + 7 + size
+        if kind in (1, 4):
+            yield Record.FromString(pending)
+            pending = b""
+
+
+def wandb_history(path):
+    return [
+        {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in record.history.item}
+        for record in wandb_records(path)
+        if record.HasField("history")
+    ]

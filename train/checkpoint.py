@@ -11,6 +11,7 @@ from torch import Tensor
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.files import NewerFormat, checksum, read_record, remove_folder, whole_folder, write_record
 from polyhead.data_pipeline.vocab import Vocabulary
+from polyhead.train.config import CheckpointConfig, Config
 from polyhead.train.model_folder import WEIGHTS, Description, checkpoint_folders, load_tensors, save_model, save_tensors
 
 log = logging.getLogger(__name__)
@@ -25,8 +26,11 @@ class State(BaseModel):
     step: int = 0
     position: int = 0  # in the data order
     seconds: float = 0.0  # of steps and periodic validation, over all starts
-    best_bleu: float | None = None
+    best_score: float | None = None  # by `eval.metric`; a loss is negated
     best_step: int | None = None
+    stale_validations: int = 0  # since the last one that improved on the best
+    # The last checkpoints that the schedule asked for. Only these are averaged, so that a stop changes nothing.
+    scheduled: list[int] = []
     optimizer: dict[str, Any] = {}
     # What `auto` chose, by the settings that it chose for. Another size would draw other dropout masks.
     micro_batch_tokens: dict[str, int] = {}
@@ -43,7 +47,7 @@ def save(
     vocabulary: Vocabulary,
     weights: dict[str, Tensor],
     moments: dict[str, Tensor],
-    keep_last: int,
+    settings: CheckpointConfig,
 ) -> None:
     """Older checkpoints go only once the new one is whole. The best stays beside the last `keep_last`."""
     for remains in (run / "checkpoints").glob(".step-*"):  # of saves and removals that a kill cut short
@@ -53,8 +57,9 @@ def save(
         save_tensors(folder / MOMENTS, moments)
         sums = {path.name: checksum(path) for path in sorted(folder.iterdir())}
         write_record(folder / STATE, "checkpoint", _VERSION, {**state.model_dump(), "crc32": sums})
-    for step, path in list(_up_to(run, state.step).items())[:-keep_last]:
-        if step != state.best_step:
+    needed = [state.best_step, *(state.scheduled if settings.final == "average" else [])]
+    for step, path in list(_up_to(run, state.step).items())[: -settings.keep_last]:
+        if step not in needed:
             remove_folder(path)
 
 
@@ -86,11 +91,13 @@ def newest(run: Path) -> State:
     return State()
 
 
-def final_weights(run: Path, state: State, choice: str, keep_last: int) -> tuple[dict[str, Tensor], list[int]]:
+def final_weights(config: Config, state: State) -> tuple[dict[str, Tensor], list[int]]:
     """The weights that `checkpoint.final` names, and the steps that they come from."""
-    saved = list(_up_to(run, state.step))
-    steps = saved[-keep_last:] if choice == "average" else [state.step]
-    if choice == "best" and state.best_step in saved:
+    run, choice, steps = config.run.path, config.checkpoint.final, [state.step]
+    saved = _up_to(run, state.step)
+    if choice == "average":
+        steps = sorted({*state.scheduled, state.step} & saved.keys())[-config.checkpoint.keep_last :]
+    elif (choice == "best" or (choice == "auto" and config.eval.patience)) and state.best_step in saved:
         steps = [state.best_step]
     total = load_tensors(folder_of(run, steps[0]) / WEIGHTS)
     for step in steps[1:]:

@@ -3,16 +3,18 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from polyhead.data_pipeline.settings import DataConfig, Section, Text
 from polyhead.train.nn.config import ModelConfig, Rate
 from polyhead.train.schedule import OptimConfig
+from polyhead.train.slurm_config import SlurmConfig
 
 
 class RunConfig(Section):
     dir: Text
     seed: Annotated[int, Field(ge=0, lt=1 << 63)]
+    hang_seconds: Annotated[float, Field(ge=5)] | None
 
     @property
     def path(self) -> Path:
@@ -24,6 +26,7 @@ class TrainConfig(Section):
     micro_batch_tokens: PositiveInt | Literal["auto"]
     max_steps: PositiveInt | None
     max_minutes: PositiveFloat | None
+    init_from: Text | None
     label_smoothing: Rate
     kernels: Literal["fast", "plain"]
     cuda_graphs: bool
@@ -55,12 +58,15 @@ class LogConfig(Section):
 class EvalConfig(Section):
     every_steps: NonNegativeInt
     beam: PositiveInt
+    metric: Literal["bleu", "chrf", "loss"]
+    patience: PositiveInt | None
 
 
 class CheckpointConfig(Section):
     every_steps: NonNegativeInt
+    every_minutes: NonNegativeFloat
     keep_last: PositiveInt
-    final: Literal["last", "best", "average"]
+    final: Literal["auto", "last", "best", "average"]
 
 
 class WandbConfig(Section):
@@ -69,6 +75,7 @@ class WandbConfig(Section):
     entity: Text | None
     name: Text | None
     group: Text | None
+    artifact: bool
 
 
 class Config(Section):
@@ -84,6 +91,7 @@ class Config(Section):
     eval: EvalConfig
     checkpoint: CheckpointConfig
     wandb: WandbConfig
+    slurm: SlurmConfig
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
@@ -94,6 +102,8 @@ class Config(Section):
                 f"train.batch_tokens={self.train.batch_tokens} is less than one pack, "
                 f"data.pack_tokens={self.data.pack_tokens}. Raise the first or lower the second"
             )
+        if self.eval.patience and not self.eval.every_steps:
+            raise ValueError("eval.patience counts validations, and eval.every_steps=0 has none before the end")
         if self.zero.stage == 0 and self.precision == "fp16":
             raise ValueError("precision=fp16 needs zero.stage 1 or more: at stage 0 DeepSpeed does not scale the loss")
         if self.zero.stage == 0 and self.zero.offload:

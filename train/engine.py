@@ -2,9 +2,11 @@
 
 import logging
 import sys
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -21,8 +23,13 @@ from polyhead.train.sharded_state import MOMENTS, ShardedState
 with redirect_stdout(sys.stderr):  # its logger binds to stdout, which is for results
     import deepspeed
 
+# DeepSpeed imports its Muon at every start, and that would import torch's whole compiler, which takes seconds.
+with patch.object(deepspeed.runtime.compiler, "compile", lambda: lambda function: function):
+    import deepspeed.runtime.zero.muon.original_muon
+
 log = logging.getLogger(__name__)
 logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
+warnings.filterwarnings("ignore", "`torch.distributed.*is deprecated", FutureWarning)  # of calls that DeepSpeed makes
 # Compiling this shortcut for CPU ranks would take over a minute of every fresh start.
 deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
 

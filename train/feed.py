@@ -25,8 +25,9 @@ class Feed:
     idle: Batch
     ranks: Ranks
 
-    def next(self, seconds: float, stop: bool) -> Work:
-        start, batches, failure = time.perf_counter(), [], None
+    def next(self, seconds: float, stop: bool, failure: Failure | None = None) -> Work:
+        """A `failure` of one rank, or of its loader, is raised on all."""
+        start, batches = time.perf_counter(), []
         try:
             batches = next(self.steps)
         except Failure as error:

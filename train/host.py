@@ -11,11 +11,17 @@ import torch
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
-def tune(device: torch.device, ranks_on_host: int) -> None:
+def identity() -> str:
+    """The same for all processes that share this machine's memory. Host names of containers need not be."""
+    boot = Path("/proc/sys/kernel/random/boot_id")
+    return boot.read_text() if boot.exists() else platform.node()
+
+
+def tune(device: torch.device, ranks_on_cores: int) -> None:
     if "OMP_NUM_THREADS" not in os.environ:
         # Threads that outnumber the cores spin against each other.
-        cores = min(len(os.sched_getaffinity(0)), max(torch.get_num_threads(), ranks_on_host))
-        torch.set_num_threads(max(1, cores // ranks_on_host))
+        cores = min(len(os.sched_getaffinity(0)), max(torch.get_num_threads(), ranks_on_cores))
+        torch.set_num_threads(max(1, cores // ranks_on_cores))
     if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
         # By default every large tensor is a fresh mapping, whose pages the kernel must fault in and zero each step.
         libc = ctypes.CDLL(None)

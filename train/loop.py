@@ -1,5 +1,6 @@
 """The training loop, and the validation and the saving that it does on the way."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +9,8 @@ import torch
 
 from polyhead.data_pipeline.errors import Failure
 from polyhead.data_pipeline.order import mix
+from polyhead.train.checkpoint import State
+from polyhead.train.config import Config
 from polyhead.train.devices import peak_memory, peak_rate
 from polyhead.train.metrics import Speedometer
 from polyhead.train.profiling import profile
@@ -19,17 +22,22 @@ _SAMPLES = 10
 _MOST_SKIPPED_IN_A_ROW = 25
 
 
+def finished(config: Config, state: State) -> bool:
+    out_of_patience = config.eval.patience is not None and state.stale_validations >= config.eval.patience
+    return out_of_patience or config.train.spent(state.step, state.seconds) >= 1
+
+
 def train(session: Session, reporter: Reporter | None, stop_requested: Callable[[], bool]) -> bool:
-    """Train until the budget is spent (True) or a stop is asked for (False). Either way the last step is saved."""
+    """Train until the run is finished (True) or a stop is asked for (False). Either way the last step is saved."""
     config, state, ranks, engine = session.config, session.state, session.ranks, session.engine
     feed = session.feed()
     peak_flops = float(ranks.table([peak_rate(ranks.device, session.setup.dtype)]).sum())
     speed, started = Speedometer(peak_flops), time.perf_counter() - state.seconds
-    work = feed.next(state.seconds, False)
-    spent = config.train.spent(state.step, state.seconds)
+    work = feed.next(state.seconds, stop_requested())
+    spent, saved_at = config.train.spent(state.step, state.seconds), state.seconds
 
     with profile(config.run.path / "profile.json", config.train.profile_steps if ranks.is_first else 0) as profiled:
-        while spent < 1 and not work.stop:
+        while not (finished(config, state) or work.stop):
             state.step += 1
             state.position += session.step_packs
             rate = config.optim.rate(state.step, spent, config.model.width)
@@ -38,18 +46,19 @@ def train(session: Session, reporter: Reporter | None, stop_requested: Callable[
             speed.add(work.tokens, work.flops, work.waited)
             profiled()
 
-            work = feed.next(time.perf_counter() - started, stop_requested())
+            work = feed.next(time.perf_counter() - started, stop_requested(), session.saver.failure())
             state.seconds = work.seconds
             spent = config.train.spent(state.step, state.seconds)
             logging, validating, saving = (
                 spent >= 1 or (every > 0 and state.step % every == 0)
                 for every in (config.log.every_steps, config.eval.every_steps, config.checkpoint.every_steps)
             )
+            overdue = 0 < 60 * config.checkpoint.every_minutes <= state.seconds - saved_at
             if reporter:
                 reporter.progress.advance(state.step, spent)
 
             # Only now does the host wait for the device.
-            if logging or validating or saving or work.stop:
+            if logging or validating or saving or overdue or work.stop:
                 _check_health(session)
             if logging or validating:
                 row, samples = _figures(session, loss, tokens, rate) | speed.read(), []
@@ -58,9 +67,14 @@ def train(session: Session, reporter: Reporter | None, stop_requested: Callable[
                         samples = _validate(session, row)
                 if reporter:
                     reporter.log(row, samples)
-            if saving or work.stop or state.best_step == state.step:
+            every = config.checkpoint.every_steps
+            if (state.step % every == 0) if every else overdue:
+                state.scheduled = [*state.scheduled, state.step][-config.checkpoint.keep_last :]
+            if saving or overdue or work.stop or state.best_step == state.step or finished(config, state):
                 session.save()
-    return spent >= 1
+                saved_at = state.seconds
+    ranks.first(session.saver.wait)
+    return finished(config, state)
 
 
 def _figures(session: Session, loss: torch.Tensor, tokens: int, rate: float) -> dict[str, Any]:
@@ -85,8 +99,12 @@ def _validate(session: Session, row: dict[str, Any]) -> list[tuple[str, str, str
     state = session.state
     result = session.evaluate(session.engine.weights(everywhere=True), "valid", session.config.eval.beam)
     row.update({f"valid/{name}": result.scores[name] for name in ("loss", "perplexity", "bleu", "chrf")})
-    if state.best_bleu is None or result.scores["bleu"] >= state.best_bleu:
-        state.best_bleu, state.best_step = result.scores["bleu"], state.step
+    metric = session.config.eval.metric
+    score = -result.scores[metric] if metric == "loss" else result.scores[metric]
+    best = -math.inf if state.best_score is None else state.best_score
+    state.stale_validations = 0 if score > best else state.stale_validations + 1
+    if math.isfinite(score) and score >= best:  # of equals, the later has trained more
+        state.best_score, state.best_step = score, state.step
     return result.samples(_SAMPLES)
 
 

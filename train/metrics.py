@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from polyhead.data_pipeline.errors import Failure
 from polyhead.data_pipeline.files import write_text
 
 
@@ -19,21 +20,26 @@ def finite(figures: Mapping[str, Any]) -> dict[str, Any]:
 class MetricsFile:
     """One line for each logged step, once: lines past the step that a run resumes from are dropped."""
 
-    def __init__(self, path: Path, resumed_at: int) -> None:
+    def __init__(self, path: Path, resumed_at: float) -> None:
         self._path = path
         lines = path.read_text(errors="replace").splitlines() if path.exists() else []
-        write_text(path, "".join(line + "\n" for line in lines if _step(line) <= resumed_at))
+        kept = {step: line for line in lines if (step := _step(line)) is not None and step <= resumed_at}
+        write_text(path, "".join(line + "\n" for line in kept.values()))
+        self.steps = list(kept)  # that earlier starts logged
 
     def append(self, row: Mapping[str, Any]) -> None:
-        with self._path.open("a") as file:
-            file.write(json.dumps(finite(row)) + "\n")
+        try:
+            with self._path.open("a") as file:
+                file.write(json.dumps(finite(row)) + "\n")
+        except OSError as error:
+            raise Failure(f"cannot write {self._path}: {error.strerror}. The checkpoints are untouched.") from None
 
 
-def _step(line: str) -> float:
+def _step(line: str) -> int | None:
     try:
-        return float(json.loads(line)["step"])
+        return int(json.loads(line)["step"])
     except (ValueError, KeyError, TypeError):  # cut short by a kill
-        return math.inf
+        return None
 
 
 class Speedometer:

@@ -2,7 +2,6 @@
 
 import logging
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 from polyhead.data_pipeline.dataset import Dataset
@@ -10,7 +9,7 @@ from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.files import whole_folder, write_text
 from polyhead.data_pipeline.prepare import Preparation
 from polyhead.data_pipeline.vocab import Vocabulary
-from polyhead.train import checkpoint, host, loop
+from polyhead.train import agreement, checkpoint, fine_tuning, host, loop, stopping
 from polyhead.train.checkpoint import State
 from polyhead.train.config import Config
 from polyhead.train.devices import training_dtype
@@ -21,58 +20,76 @@ from polyhead.train.ranks import Ranks
 from polyhead.train.reporter import Reporter
 from polyhead.train.run_folder import RunFolder
 from polyhead.train.session import Session
-from polyhead.train.stopping import stop_requests
 
 log = logging.getLogger(__name__)
 
 
-def run(config: Config, ranks: Ranks) -> dict[str, Any] | None:
-    """The content of `results.json`, or None if the run was asked to stop first."""
+def run(config: Config, ranks: Ranks) -> dict[str, Any]:
+    """The content of `results.json`. All ranks raise `Stopped` if one is asked to stop first."""
+    ranks.watchdog.limit = config.run.hang_seconds
+    agreement.same_code_and_config(config, ranks)
     ranks.together(ranks.check_devices)
     ranks.together(lambda: check_precision(training_dtype(config.precision, config.zero.stage, ranks.device)))
     folder = RunFolder(config.run.path)
     with ExitStack() as cleanup:
         cleanup.callback(folder.unlock)
-        state, results = ranks.first(lambda: _open(config, folder))
-        if results and results["step"] == state.step and config.train.spent(state.step, state.seconds) >= 1:
-            log.info("%s is finished, at step %d. Raise its budget to train on.", folder.path, state.step)
+        with ranks.watchdog.patiently():
+            state, results = ranks.first(lambda: _open(config, folder))
+        if results and results["step"] == state.step and loop.finished(config, state):
+            limit = "its budget" if config.train.spent(state.step, state.seconds) >= 1 else "eval.patience"
+            log.info("%s is finished, at step %d. Raise %s to train on.", folder.path, state.step, limit)
             return results
 
-        host.tune(ranks.device, ranks.on_this_host)
-        data = ranks.together(lambda: Dataset(Path(config.data.dir).expanduser()))
+        agreement.same_folder(folder.path, ranks)
+        host.tune(ranks.device, ranks.on_these_cores)
+        data = ranks.together(lambda: Dataset.open(config.data))
+        agreement.same_shards(data, ranks)
+        ranks.first(lambda: _check_vocabulary(config, state, data))
         session = Session(config, data, state, ranks)
+        cleanup.callback(session.saver.close)
         reporter = _begin(session, folder) if ranks.is_first else None
         if reporter:
             cleanup.push(lambda failed, *_: reporter.close(1 if failed else 0))
-        with stop_requests(folder.path, ranks.is_first) as stop_requested:
+        with stopping.stop_requests(folder.path, ranks.is_first) as stop_requested:
             finished = loop.train(session, reporter, stop_requested)
         if reporter:
             reporter.progress.close()
         if not finished:
-            log.info("stopped and saved at step %d. The same command continues the run.", state.step)
-            return None
+            ranks.raise_first(stopping.Stopped(f"stopped and saved at step {state.step}"))
+        if config.train.spent(state.step, state.seconds) < 1:
+            log.info("stopping early: valid/%s was at its best at step %s", config.eval.metric, state.best_step)
 
         results = _conclude(session, folder)
         if reporter:
-            scores = {split: results[split] for split in ("valid", "test") if split in results}
+            scores = {split: found for split, found in results.items() if split in ("valid", "test")}
             reporter.tracker.summarize({f"final/{s}_{k}": v for s in scores for k, v in scores[s].items()})
+            if config.wandb.artifact:
+                with ranks.watchdog.patiently():
+                    reporter.tracker.upload_model(folder.path / "model", scores)
         return results
 
 
 def _open(config: Config, folder: RunFolder) -> tuple[State, dict[str, Any] | None]:
     """Every check of the input comes before the first write."""
-    preparation = Preparation(config.data)
-    folder.check(config, preparation.origin)
-    preparation.run()
+    with stopping.at_once():
+        preparation = Preparation(config.data)
+        folder.check(config, preparation.origin)
+        preparation.run()
     folder.lock()
     folder.check(config, preparation.origin)  # another job may have taken the folder meanwhile
     state = checkpoint.newest(folder.path)
-    if state.step:
-        saved = checkpoint.folder_of(folder.path, state.step)
-        # Another release of SentencePiece may learn other pieces from the same text.
-        if Vocabulary.load(saved).pieces() != Vocabulary.load(preparation.folder).pieces():
-            raise InputError(f"{preparation.folder} has another vocabulary than {saved}. Use the run's own data.dir.")
+    if config.train.init_from and not state.step:
+        fine_tuning.keep_copy(config)
     return state, folder.results()
+
+
+def _check_vocabulary(config: Config, state: State, data: Dataset) -> None:
+    """Another release of SentencePiece may learn other pieces from the same text."""
+    if state.step or config.train.init_from:
+        run = config.run.path
+        start = checkpoint.folder_of(run, state.step) if state.step else run / fine_tuning.INITIAL
+        if Vocabulary.load(start).pieces() != data.vocabulary.pieces():
+            raise InputError(f"{config.data.dir} has another vocabulary than {start}. Use the shards made for it.")
 
 
 def _begin(session: Session, folder: RunFolder) -> Reporter:
@@ -92,8 +109,8 @@ def _begin(session: Session, folder: RunFolder) -> Reporter:
     )
     if state.step:
         log.info("resuming %s from step %d", folder.path, state.step)
-    run_id = folder.begin(config, manifest.origin, session.engine.deepspeed_config)
-    return Reporter(config, run_id, state, {"resolved": facts})
+    folder.begin(config, manifest.origin, session.engine.deepspeed_config)
+    return Reporter(config, folder.id(), state, {"resolved": facts})
 
 
 def _conclude(session: Session, folder: RunFolder) -> dict[str, Any]:
@@ -101,9 +118,7 @@ def _conclude(session: Session, folder: RunFolder) -> dict[str, Any]:
     config, state, ranks = session.config, session.state, session.ranks
 
     def write_model() -> list[int]:
-        weights, steps = checkpoint.final_weights(
-            folder.path, state, config.checkpoint.final, config.checkpoint.keep_last
-        )
+        weights, steps = checkpoint.final_weights(config, state)
         with whole_folder(folder.path / "model") as partial:
             save_model(partial, session.about, weights, session.data.vocabulary)
         return steps

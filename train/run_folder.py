@@ -12,15 +12,25 @@ from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.files import make_folder, read_record, write_record, write_text
 from polyhead.data_pipeline.prepare import origin_differences
 from polyhead.train.config import Config, flatten
+from polyhead.train.stopping import STOPPED
 
 RECORD, RESULTS = "run.json", "results.json"
 _VERSION = 1
 _OUTPUTS = ("config.yaml", "deepspeed.json", "metrics.jsonl", "checkpoints", "model", RESULTS)
+_LOCK_SECONDS = 1  # `is_busy` holds the lock for a moment
 
 
 def _meaning(config: Config) -> dict[str, Any]:
     """The keys that make an experiment what it is. The rest set its length, its speed or its reports."""
-    fixed = ("run.seed", "model.", "optim.", "train.batch_tokens", "train.label_smoothing")
+    fixed = (
+        "run.seed",
+        "model.",
+        "optim.",
+        "train.batch_tokens",
+        "train.label_smoothing",
+        "train.init_from",
+        "eval.metric",
+    )
     return {key: value for key, value in flatten(config.model_dump(mode="json")).items() if key.startswith(fixed)}
 
 
@@ -48,33 +58,61 @@ class RunFolder:
     def lock(self) -> None:
         """The system lifts the lock when its process ends, however that happens."""
         make_folder(self.path)
-        self._lock = FileLock(self.path / ".lock", blocking=False)
+        self._lock = FileLock(self.path / ".lock", timeout=_LOCK_SECONDS)
         try:
             self._lock.acquire()
         except Timeout:
-            raise InputError(f"another job is running in {self.path}. Stop it, or choose another run.dir.") from None
+            raise self._taken() from None
         except OSError as error:
             raise InputError(f"cannot write to {self.path}: {error.strerror}.") from None
+
+    def is_busy(self) -> bool:
+        """Whether a job is training here now."""
+        try:
+            if (self.path / ".lock").exists():
+                with FileLock(self.path / ".lock", blocking=False):
+                    pass
+        except OSError as error:
+            return isinstance(error, Timeout)
+        return False
+
+    def check_idle(self) -> None:
+        if self.is_busy():
+            raise self._taken()
 
     def unlock(self) -> None:
         if self._lock is not None:
             self._lock.release()
 
-    def begin(self, config: Config, origin: dict[str, Any], deepspeed_config: dict[str, Any]) -> str:
-        """Record this start, and return the run's id, which is the same for every start."""
+    def begin(self, config: Config, origin: dict[str, Any], deepspeed_config: dict[str, Any]) -> None:
+        """Record this start."""
+        (self.path / STOPPED).unlink(missing_ok=True)
         if not (self.path / RECORD).exists():
             record = {"id": secrets.token_hex(6), "experiment": _meaning(config), "data": origin}
             write_record(self.path / RECORD, "run", _VERSION, record)
         resolved = yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
         write_text(self.path / "config.yaml", resolved)
         write_text(self.path / "deepspeed.json", json.dumps(deepspeed_config, indent=2) + "\n")
+
+    def id(self) -> str:
+        """The same for every start."""
         return str(self._record()["id"])
+
+    def config(self) -> Config:
+        """Of the latest start."""
+        try:
+            return Config.model_validate(yaml.safe_load((self.path / "config.yaml").read_bytes()))
+        except (OSError, ValueError, yaml.YAMLError):
+            raise InputError(f"{self.path / 'config.yaml'} is missing, damaged or from another release.") from None
 
     def results(self) -> dict[str, Any] | None:
         return read_record(self.path / RESULTS, "results", _VERSION) if (self.path / RESULTS).exists() else None
 
     def save_results(self, results: dict[str, Any]) -> None:
         write_record(self.path / RESULTS, "results", _VERSION, results)
+
+    def _taken(self) -> InputError:
+        return InputError(f"another job is running in {self.path}. Stop it, or choose another run.dir.")
 
     def _record(self) -> dict[str, Any]:
         return read_record(self.path / RECORD, "run", _VERSION)

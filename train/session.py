@@ -10,14 +10,15 @@ from polyhead.data_pipeline.dataset import Dataset
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.examples import Examples
 from polyhead.data_pipeline.loader import Loader, packs_in_step
-from polyhead.data_pipeline.order import Order
 from polyhead.train import checkpoint, host, micro_batch
 from polyhead.train.checkpoint import State
 from polyhead.train.config import Config
 from polyhead.train.engine import Engine
 from polyhead.train.feed import Feed
+from polyhead.train.fine_tuning import INITIAL
 from polyhead.train.model_folder import WEIGHTS, Description, load_tensors
 from polyhead.train.ranks import Ranks
+from polyhead.train.saver import Saver
 from polyhead.train.setup import Setup
 from polyhead.train.tasks.translation import Evaluation
 
@@ -40,11 +41,13 @@ class Session:
         self.micro_batch_tokens = self._micro_batch_tokens()
 
         saved = checkpoint.folder_of(config.run.path, state.step)
-        weights = ranks.together(lambda: load_tensors(saved / WEIGHTS)) if state.step else None
+        start = saved if state.step else config.run.path / INITIAL if config.train.init_from else None
+        weights = ranks.together(lambda: load_tensors(start / WEIGHTS)) if start else None
         self.engine = Engine(setup.build, config, setup.dtype, ranks, weights=weights, use_graphs=setup.use_graphs)
         if state.step:
             moments = ranks.together(lambda: load_tensors(saved / checkpoint.MOMENTS))
             self.engine.load_optimizer_state(moments, state.optimizer)
+        self.saver = Saver()
         host.release_memory()
 
     def feed(self) -> Feed:
@@ -52,7 +55,7 @@ class Session:
             return self.engine.stage_batch(self.setup.task.collate(examples))
 
         packs, ranks = self.data.splits["train"], self.ranks
-        order = Order(len(packs), self.config.run.seed)
+        order = self.data.order(self.config.run.seed)
         loader = Loader(packs, order, self.step_packs, self.micro_batch_tokens, collate, ranks.rank, ranks.size)
         return Feed(loader.steps(self.state.position), self.engine.stage_batch(self.setup.task.idle()), ranks)
 
@@ -62,12 +65,13 @@ class Session:
         return self.setup.task.evaluate(model, self.about, self.data, split, self.ranks, beam, smoothing)
 
     def save(self) -> None:
+        """Returns once rank 0's host has a copy of the state. `saver` writes it."""
+        self.ranks.first(self.saver.wait)
         weights = self.engine.weights()
         moments, self.state.optimizer = self.engine.optimizer_state()
-        run, keep = self.config.run.path, self.config.checkpoint.keep_last
-        self.ranks.first(
-            lambda: checkpoint.save(run, self.state, self.about, self.data.vocabulary, weights, moments, keep)
-        )
+        if self.ranks.is_first:
+            contents = self.state.model_copy(deep=True), self.about, self.data.vocabulary, weights, moments
+            self.saver.start(lambda: checkpoint.save(self.config.run.path, *contents, self.config.checkpoint))
 
     def _micro_batch_tokens(self) -> int:
         config, ranks, longest = self.config, self.ranks, self.data.manifest.splits["train"].longest

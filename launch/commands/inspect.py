@@ -81,7 +81,7 @@ def describe_model(folder: Path) -> Iterator[str]:
         yield f"checkpoint  {folder}"
         yield f"step        {state.step:,}, after {state.seconds / 60:,.1f} minutes; data position {state.position:,}"
         if state.best_step:
-            yield f"best        valid BLEU {state.best_bleu:.2f} at step {state.best_step:,}"
+            yield f"best        validation at step {state.best_step:,}"
     else:
         yield f"model       {folder}"
     origin = ", trained on the generated corpus" if about.trained_on_generated_text else ""

@@ -9,7 +9,7 @@ from polyhead.launch.composition import groups, keys, load_config
 
 @pytest.mark.parametrize("choice", [f"{group}={name}" for group, names in groups().items() for name in names])
 def test_dropout_0_leaves_none_on_in_any_choice(choice):
-    model = load_config([choice, "model.dropout=0"]).model
+    model = load_config([choice, "model.dropout=0", "slurm.container=image"]).model
     assert model.dropout == model.attention_dropout == model.activation_dropout == 0
 
 

@@ -3,19 +3,25 @@
 import json
 import os
 import shutil
-import signal
-import struct
-import subprocess
 import sys
-import time
 
 import pytest
 import sacrebleu
 import torch
 import yaml
 from filelock import FileLock
+from jobs import train, train_many
 from safetensors.torch import load_file
-from support import ON_CPU, ROOT, deepspeed, execute, metrics, snapshot, train_many, write_pairs
+from support import (
+    deepspeed,
+    execute,
+    metrics,
+    same_weights,
+    snapshot,
+    wandb_history,
+    wandb_records,
+    write_pairs,
+)
 
 from polyhead.data_pipeline.readers.generated import generate
 from polyhead.launch.cli import main
@@ -52,29 +58,10 @@ def test_steps_hold_the_tokens_asked_for_and_speed_is_wall_clock(quickstart):
     assert tokens == pytest.approx(batch * (second["step"] - first["step"]), rel=0.15)
 
 
-def wandb_records(path):
-    """A .wandb file is a 7-byte header and LevelDB log blocks."""
-    from wandb.proto.wandb_internal_pb2 import Record
-
-    data, at, pending = path.read_bytes(), 7, b""
-    while at + 7 <= len(data):
-        if (left := -at % 32768) < 7:
-            at += left
-        _, size, kind = struct.unpack_from("<IHB", data, at)
-        pending, at = pending + data[at + 7 : at + 7 + size], at + 7 + size
-        if kind in (1, 4):
-            yield Record.FromString(pending)
-            pending = b""
-
-
 def test_without_a_login_wandb_records_the_same_figures_offline(quickstart):
     (file,) = quickstart[0].glob("wandb/offline-run-*/*.wandb")
     records = list(wandb_records(file))
-    history = [
-        {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in record.history.item}
-        for record in records
-        if record.HasField("history")
-    ]
+    history = wandb_history(file)
     for logged, row in zip(history, metrics(quickstart[0]), strict=True):
         assert {key: logged[key] for key in row} == pytest.approx(row)
     config = {
@@ -131,8 +118,8 @@ def test_inspect_shows_shards_checkpoints_and_models(quickstart, capfd):
 
 def test_a_finished_run_says_so_and_changes_nothing(quickstart):
     before = snapshot(quickstart[0])
-    done = execute(*POLYHEAD, "train", f"run.dir={quickstart[0]}")
-    assert done.returncode == 0 and "is finished" in done.stderr and "BLEU" in done.stdout
+    done = train(1, f"run.dir={quickstart[0]}")
+    assert done.statuses == [0] and "is finished" in done.stderr and "BLEU" in done.stdout
     assert snapshot(quickstart[0]) == before
 
 
@@ -143,9 +130,8 @@ def refused(done, cause):
 
 def test_another_experiments_folder_is_refused_once_and_untouched(quickstart):
     before = snapshot(quickstart[0])
-    refused(
-        deepspeed(2, "launch/train.py", f"run.dir={quickstart[0]}", "model=small"), "model.width was 128 and is now 256"
-    )
+    done = train(2, f"run.dir={quickstart[0]}", "model=small")
+    assert done.statuses == [2, 2] and done.stderr.count("model.width was 128 and is now 256") == 1
     assert snapshot(quickstart[0]) == before
 
 
@@ -160,43 +146,13 @@ def test_unequal_sides_write_nothing(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_a_signal_saves_and_a_kill_loses_nothing_but_time(toy, tmp_path):
-    def command(name):
-        return [
-            *POLYHEAD,
-            "train",
-            *toy,
-            f"run.dir={tmp_path / name}",
-            "train.max_steps=150",
-            "checkpoint.every_steps=7",
-        ]
-
-    log = tmp_path / "broken/metrics.jsonl"
-    for step, number, status in ((10, signal.SIGTERM, 75), (60, signal.SIGKILL, -9)):
-        with subprocess.Popen(
-            command("broken"), env={**os.environ, **ON_CPU}, cwd=ROOT, stderr=subprocess.DEVNULL
-        ) as job:
-            while job.poll() is None and not (log.exists() and log.read_text().count("\n") >= step):
-                time.sleep(0.01)
-            job.send_signal(number)
-        assert job.returncode == status
-    assert execute(*command("broken")).returncode == execute(*command("whole")).returncode == 0
-    for key in ("step", "train/loss"):
-        assert metrics(tmp_path / "broken", key) == metrics(tmp_path / "whole", key)
-    assert same_weights(tmp_path / "broken/model", tmp_path / "whole/model")
-
-
-def same_weights(a, b):
-    return (a / "model.safetensors").read_bytes() == (b / "model.safetensors").read_bytes()
-
-
 @pytest.fixture(scope="module")
 def runs(toy, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     often = ["checkpoint.every_steps=1", "checkpoint.keep_last=2"]
 
     def launch(cases):
-        return train_many(1, [[*toy, f"run.dir={folder / name}", *more] for name, more in cases.items()], folder)
+        return train_many(1, [[*toy, f"run.dir={folder / name}", *more] for name, more in cases.items()])
 
     first = {
         "whole": [],

@@ -4,8 +4,9 @@ import json
 
 import pytest
 import torch
+from jobs import train_many
 from safetensors.torch import load_file
-from support import metrics, train_many
+from support import metrics
 
 STAGES = range(4)
 EXACT = ["model.dropout=0", "optim.clip_norm=1.5"]
@@ -17,7 +18,7 @@ def runs(toy, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
 
     def launch(ranks, cases):
-        train_many(ranks, [[*toy, "decode.beam=1", f"run.dir={folder / name}", *more] for name, more in cases], folder)
+        train_many(ranks, [[*toy, "decode.beam=1", f"run.dir={folder / name}", *more] for name, more in cases])
 
     two = [(f"fp32-{s}", [*EXACT, f"zero.stage={s}", "train.micro_batch_tokens=55"]) for s in STAGES]
     two += [(f"bf16-{s}", [*EXACT, f"zero.stage={s}", "precision=bf16"]) for s in STAGES]

@@ -4,8 +4,9 @@ import json
 
 import pytest
 import torch
+from jobs import train_many
 from safetensors.torch import load_file
-from support import deepspeed, metrics, train_many
+from support import deepspeed, metrics
 
 from polyhead.data_pipeline.readers.generated import generate
 from polyhead.train import Translator
@@ -31,7 +32,7 @@ def runs(toy, tmp_path_factory):
     folder = tmp_path_factory.mktemp("gpu")
     cases = [*CASES.items(), ("whole", DROPOUT), ("resumed", [*DROPOUT, "@stop=3"]), ("resumed", DROPOUT)]
     quick = ["decode.beam=1", "eval.beam=1"]
-    done = train_many(1, [[*toy, *quick, f"run.dir={folder / name}", *more] for name, more in cases], folder, env={})
+    done = train_many(1, [[*toy, *quick, f"run.dir={folder / name}", *more] for name, more in cases], env={})
     assert "failed its check" not in done.stderr
     return folder
 

@@ -1,0 +1,22 @@
+# One GPU, and whatever the cluster gives by default. Every key is described in docs/config.md.
+nodes: 1
+gpus_per_node: 1
+gpu_type: null
+cpus_per_task: null
+memory: null
+time: null
+partition: null
+account: null
+qos: null
+options: []
+modules: []
+setup: []
+container: null
+container_runtime: null
+mounts: []
+python: null
+notice_seconds: 180
+max_requeues: 20
+prepare_partition: null
+prepare_parts: 1
+watch: false

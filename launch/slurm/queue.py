@@ -1,0 +1,45 @@
+"""Handing jobs to Slurm."""
+
+import shutil
+import subprocess
+
+from polyhead.data_pipeline.errors import InputError
+from polyhead.data_pipeline.files import make_folder, write_text
+from polyhead.launch.slurm.jobs import Jobs
+from polyhead.launch.slurm.script import Job
+
+
+def submit(jobs: Jobs) -> list[tuple[Job, str]]:
+    """Each job with its id. If Slurm refuses one, those before it are withdrawn."""
+    if not shutil.which("sbatch"):
+        raise InputError("there is no sbatch here. Run this on a Slurm cluster, or print the script with --dry-run.")
+    submitted: list[tuple[Job, str]] = []
+
+    def add(job: Job, condition: str) -> None:
+        waiting = [f"--dependency={condition}:{submitted[-1][1]}", "--kill-on-invalid-dep=yes"] if submitted else []
+        submitted.append((job, _sbatch(job, waiting)))
+
+    try:
+        for job in [*jobs.preparing, jobs.training]:
+            add(job, "afterok")
+        if jobs.watching:
+            add(jobs.watching, "after")
+    except InputError:
+        if submitted:
+            subprocess.run(["scancel", *(job_id for _, job_id in submitted)], check=False)
+        raise
+    return submitted
+
+
+def _sbatch(job: Job, options: list[str]) -> str:
+    make_folder(job.folder)
+    try:
+        write_text(job.path, job.script())
+    except OSError as error:
+        raise InputError(f"cannot write {job.path}: {error.strerror}.") from None
+    command = ["sbatch", "--parsable", *options, job.path.name]
+    done = subprocess.run(command, cwd=job.folder, capture_output=True, text=True, check=False)
+    if done.returncode:
+        reasons = [line.removeprefix("sbatch: ").removeprefix("error: ") for line in done.stderr.splitlines()]
+        raise InputError(f"Slurm refused {job.path}: {'; '.join(reasons)}. The slurm.* keys set what it asks for.")
+    return done.stdout.split()[-1].partition(";")[0]

@@ -1,0 +1,74 @@
+"""A Hydra sweep as a list of runs: one folder each, shared shards, and one W&B group."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob
+from hydra.errors import HydraException
+
+from polyhead.data_pipeline.errors import InputError
+from polyhead.launch.composition import groups, load_config, quoted
+from polyhead.train.config import Config
+
+
+@dataclass(frozen=True)
+class Member:
+    overrides: list[str]
+    config: Config
+
+    @classmethod
+    def of(cls, overrides: Sequence[str]) -> "Member":
+        return cls(list(overrides), load_config(overrides))
+
+
+def expand(overrides: Sequence[str]) -> tuple[list[Member], Path]:
+    """The runs, and the folder that holds them. A run's folder is named by its values, so a sweep can be widened."""
+    choices = [_choices(override) for override in overrides]
+    members, parent = [], None
+    for chosen in product(*choices):
+        config = load_config(chosen)
+        parent = parent or config.run.path
+        swept = [override for override, options in zip(chosen, choices, strict=True) if len(options) > 1]
+        placed = {"run.dir": parent / _name(swept), "wandb.group": config.wandb.group or parent.resolve().name}
+        if config.data.dir == f"{config.run.dir}/data":
+            placed["data.dir"] = parent / f"data-{_digest(config.data.model_dump_json(exclude={'dir'}))}"
+        kept = [override for override in chosen if override.partition("=")[0] not in placed]
+        members.append(Member.of([*kept, *(f"{key}={value}" for key, value in placed.items())]))
+    if len({member.config.run.dir for member in members}) < len(members):
+        raise InputError("the sweep names one value twice.")
+    return members, parent or Path()
+
+
+def _choices(override: str) -> list[str]:
+    """A comma in a path is text, so text is swept with `choice(a,b)`."""
+    key, _, value = override.partition("=")
+    try:
+        parsed = OverridesParser.create().parse_override(override if value.startswith("choice(") else quoted(override))
+    except HydraException:
+        return [override]  # composing it gives the message
+    if not parsed.is_sweep_override():
+        return [override]
+    if not parsed.is_discrete_sweep():
+        raise InputError(f"{override} has no list of values. Write a,b,c or range(start,stop,step).")
+    if isinstance(pattern := parsed.value(), Glob):
+        values = pattern.filter(groups().get(key, []))
+    else:
+        values = list(parsed.sweep_string_iterator())
+    if not values:
+        raise InputError(f"{override} matches nothing.")
+    return [f"{key}={value}" for value in values]
+
+
+def _name(swept: list[str]) -> str:
+    name = ",".join(swept) or "run"
+    plain = re.sub(r"[^\w.,=+-]+", "_", name)[:120]
+    return name if plain == name else f"{plain}-{_digest(name)}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
