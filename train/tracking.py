@@ -91,7 +91,7 @@ class Tracker:
         with self._guarded():
             if samples and self._takes_artifacts():
                 columns: list[Any] = ["source", "reference", "translation"]
-                with suppress(self._wandb.Error):
+                with suppress(Exception):  # the figures matter more than the table
                     table = self._wandb.Table(columns, [list(sample) for sample in samples])
                     self._run.log({**row, "valid/samples": table})
                     return

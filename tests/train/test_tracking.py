@@ -15,7 +15,8 @@ class Server(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         request = json.loads(gzip.decompress(body) if self.headers.get("Content-Encoding") == "gzip" else body)
         self.server.requests.append(request)
-        query, answer = request.get("query", ""), {"data": {"viewer": {"id": "u", "entity": "team", "username": "u"}}}
+        query = request.get("query", "")
+        answer = {"data": {"viewer": {"id": "u", "entity": "team", "username": "u"}, "project": None}}
         if "upsertBucket" in query:
             project = {"id": "p", "name": "polyhead", "entity": {"id": "e", "name": "team"}}
             bucket = {"id": "b", "name": request["variables"].get("name"), "project": project}
@@ -59,6 +60,7 @@ def test_every_start_logs_to_one_run_and_a_watcher_to_its_group(toy, tmp_path, s
     files = [request["files"] for request in server.requests if "wandb-history.jsonl" in request.get("files", {})]
     history = [json.loads(line) for sent in files for line in sent["wandb-history.jsonl"]["content"]]
     assert [row["train/loss"] for row in history] == metrics(tmp_path, "train/loss")
+    assert history[-1]["valid/samples"]["nrows"] == 7
 
     with started([["watch", str(tmp_path)]], server.login) as watcher:
         assert watcher.finish().statuses == [0]
