@@ -14,6 +14,8 @@ from unittest.mock import patch
 from faults import with_faults
 from support import ON_CPU, free_port
 
+from polyhead.launch.composition import load_config
+
 _FORK = multiprocessing.get_context("forkserver")
 _FORK.set_forkserver_preload(["polyhead.launch.commands.train", "polyhead.train.run", "torch._dynamo", "wandb"])
 _SPAWN = multiprocessing.get_context("spawn")  # for a GPU, which a fork cannot use
@@ -50,13 +52,11 @@ def _runs(runs):
     import deepspeed
 
     from polyhead.data_pipeline.errors import Failure
-    from polyhead.launch.composition import load_config
     from polyhead.train.run import run
 
     if ranks.device.type == "cpu":  # DeepSpeed refuses fp16 on a CPU that is merely slow at it
         type(deepspeed.get_accelerator()).is_fp16_supported = lambda _: True
-    for entries in runs:
-        config = load_config([entry for entry in entries if entry[0] != "@"])
+    for config, entries in runs:
         with with_faults(entries, config.run.path):
             try:
                 run(config, ranks)
@@ -106,6 +106,7 @@ def train(ranks, *entries, env=ON_CPU):
 
 def train_many(ranks, runs, env=ON_CPU):
     """Several runs in the same processes. A run's failure is written to `failure.txt` in its folder."""
+    runs = [(load_config([entry for entry in entries if entry[0] != "@"]), entries) for entries in runs]
     with started([runs] * ranks, env, _runs) as job:
         done = job.finish()
     assert done.statuses == [0] * ranks, done.stderr[-4000:]

@@ -1,6 +1,6 @@
 """Kill runs at random moments, and check that all end in the weights of an unbroken one: `python tests/kill_runs.py`.
 
-Each run has two ranks, dropout and a checkpoint at every other step. It is killed twice, all of it or one rank.
+Each run has two ranks, dropout and a checkpoint at every other step. All of it or one rank is killed, once or twice.
 """
 
 import argparse
@@ -10,21 +10,21 @@ import time
 from pathlib import Path
 
 from jobs import started, train
-from support import metrics, same_weights, toy_overrides
+from support import metrics, same_weights, toy_overrides, wait_for_step
 
 
 def main(runs, folder):
-    settings = [*toy_overrides(folder), "train.max_steps=30", "eval.every_steps=10", "checkpoint.every_steps=2"]
+    settings = [*toy_overrides(folder), "train.max_steps=12", "eval.every_steps=6", "checkpoint.every_steps=2"]
     settings += ["checkpoint.final=average", "decode.beam=1"]
-    for name in ("warm-up", "whole"):
-        start = time.monotonic()
-        assert train(2, *settings, f"run.dir={folder / name}").statuses == [0, 0]
-    seconds, draw, same, in_a_save = time.monotonic() - start, random.Random(0), 0, 0
+    assert train(2, *settings, f"run.dir={folder / 'whole'}").statuses == [0, 0]
+    draw, same, in_a_save = random.Random(0), 0, 0
     for number in range(runs):
         run, killed_at = folder / str(number), []
-        for _ in range(2):
+        for step in sorted(draw.sample(range(13), draw.choice([1, 2]))):
             with started([["train", *settings, f"run.dir={run}"]] * 2) as job:
-                time.sleep(draw.uniform(0, 0.9) * seconds * (0.6 if killed_at else 1))
+                if step:
+                    wait_for_step(run, step)
+                time.sleep(draw.uniform(0, 0.15 if step else 1))
                 for rank in draw.choice([[0], [1], [0, 1]]):
                     job.ranks[rank].kill()
                 time.sleep(0.1)

@@ -36,7 +36,8 @@ def source(tmp_path_factory):
 def test_the_wheel_holds_every_source_file_under_one_name(source):
     tracked = run("git", "ls-files", *FOLDERS, cwd=source).splitlines()
     names = zipfile.ZipFile(next(source.glob("dist/*.whl"))).namelist()
-    assert {n for n in names if ".dist-info/" not in n} == {f"polyhead/{n}" for n in tracked if not n.endswith(".sh")}
+    tracked.remove("launch/install_torch.sh")
+    assert {n for n in names if ".dist-info/" not in n} == {f"polyhead/{n}" for n in tracked}
 
 
 @pytest.mark.parametrize(("origin", "ranks"), [("wheel", 2), ("git", 1)])

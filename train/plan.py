@@ -17,9 +17,9 @@ from polyhead.train.devices import GPUS, Gpu, known_gpu, synchronize, training_d
 from polyhead.train.micro_batch import USABLE, largest
 from polyhead.train.setup import Setup
 
-# Fitted to `base` and `big` on an H100: the share of the data sheet's rate that products reach, and how often the
-# other kernels move each stored activation's and each parameter's bytes.
-_PRODUCT_SHARE, _ACTIVATION_PASSES, _UPDATE_BYTES = 0.62, 6.0, 80.0
+# From a profile of `big` on an H100: the share of the data sheet's rate that products reach, and how often the other
+# kernels move each stored activation's and each parameter's bytes.
+_PRODUCT_SHARE, _ACTIVATION_PASSES, _UPDATE_BYTES = 0.78, 8.0, 90.0
 _FRAGMENTS = 1.15  # what an allocator holds for each byte of activations
 
 

@@ -32,7 +32,8 @@ def submit(jobs: Jobs) -> list[tuple[Job, str]]:
 
 
 def _sbatch(job: Job, options: list[str]) -> str:
-    make_folder(job.folder)
+    for folder in (job.folder, *(task.run for task in job.tasks)):
+        make_folder(folder)
     try:
         write_text(job.path, job.script())
     except OSError as error:
