@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -79,18 +79,17 @@ class Examples:
             fields[name] = Field(field.tokens[np.repeat(shifts, lengths) + np.arange(lengths.sum())], lengths)
         return Examples(fields)
 
+    def borders(self, budget: int) -> list[int]:
+        """Where `cut` cuts, from 0 to the number of examples."""
+        reach = [field.offsets.searchsorted(field.offsets + budget, side="right") - 1 for field in self.fields.values()]
+        fits, borders = np.minimum.reduce(reach), [0]
+        while (start := borders[-1]) < len(fits) - 1:
+            borders.append(max(fits.item(start), start + 1))
+        return borders
+
     def cut(self, budget: int) -> list["Examples"]:
         """Consecutive runs with at most `budget` tokens in every field. A longer example stands alone."""
-        runs, start = [], 0
-        while start < len(self):
-            fits = min(
-                int(field.offsets.searchsorted(field.offsets[start] + budget, side="right")) - 1
-                for field in self.fields.values()
-            )
-            stop = max(fits, start + 1)
-            runs.append(self.between(start, stop))
-            start = stop
-        return runs
+        return [self.between(start, stop) for start, stop in pairwise(self.borders(budget))]
 
     def cut_evenly(self, budget: int) -> list["Examples"]:
         """As `cut`, into no more runs, but without leaving a small remainder for the last."""

@@ -1,24 +1,47 @@
 """A validation set for a corpus that came without one."""
 
-from polyhead.data_pipeline.corpus import Corpus, Pair
+from collections import Counter
+
+import numpy as np
+
+from polyhead.data_pipeline.corpus import Block
 from polyhead.data_pipeline.errors import InputError
-from polyhead.data_pipeline.partitions import text_hash
+from polyhead.data_pipeline.inputs.reading import Pair
+from polyhead.data_pipeline.partitions import hashes
 
-_MOST = 1000
-_ONE_IN = 20
+_MOST, _ONE_IN = 1000, 20  # pairs
+_COMMON = 20  # pairs; a source that has more, such as "Yes.", would stand for too much
 
 
-def hold_out(corpus: Corpus) -> list[Pair]:
-    """One pair for each of the sources with the lowest hashes. The caller drops every pair with such a source."""
-    enough = _MOST * _ONE_IN  # distinct sources, past which the held-out set grows no more
-    lowest: dict[int, Pair] = {}
-    bound = 1 << 64
-    for source, target in corpus:
-        if source and target and (key := text_hash(source)) < bound:
-            lowest.setdefault(key, (source, target))
-            if len(lowest) == 2 * enough:
-                lowest = dict(sorted(lowest.items())[:enough])
-                bound = max(lowest)
-    if len(lowest) < 2:
-        raise InputError("data.train has only one distinct source, so none can be held out. Set data.valid.")
-    return [lowest[key] for key in sorted(lowest)[: min(_MOST, max(1, len(lowest) // _ONE_IN))]]
+class HoldOut:
+    """Collects the pairs of the sources with the lowest hashes, whatever their order in the corpus."""
+
+    def __init__(self) -> None:
+        self._lowest: dict[int, Counter[tuple[str, Pair]]] = {}
+        self._bound, self._pairs = (1 << 64) - 1, 0
+
+    def add(self, block: Block, prefix: str) -> None:
+        keys = hashes(block.sources)
+        self._pairs += int(block.complete.sum())
+        for index in np.flatnonzero((keys <= self._bound) & block.complete).tolist():
+            if len(pairs := self._lowest.setdefault(int(keys[index]), Counter())) < _MOST:
+                pairs[prefix, block.pair(index)] += 1
+        if len(self._lowest) > 4 * _MOST:
+            self._lowest = {key: self._lowest[key] for key in sorted(self._lowest)[: 2 * _MOST]}
+            self._bound = max(self._lowest)
+
+    def choose(self, clean: bool, taken: set[bytes]) -> list[tuple[str, Pair]]:
+        """Every pair of each chosen source, with its prefix. Sources in `taken` are another split's."""
+        groups = [(next(iter(pairs))[1], pairs) for _, pairs in sorted(self._lowest.items())]
+        groups = [group for group in groups if group[0][0].encode() not in taken]
+        if len(groups) < 2:
+            raise InputError("data.train has fewer than two distinct sources, so none can be held out. Set data.valid.")
+        fit = [pairs for first, pairs in groups if pairs.total() <= _COMMON and not (clean and first[0] == first[1])]
+        chosen: list[tuple[str, Pair]] = []
+        room = min(_MOST, max(1, self._pairs // _ONE_IN))
+        for pairs in fit or [pairs for _, pairs in groups]:
+            if room <= 0:
+                break
+            chosen += pairs if clean else pairs.elements()
+            room -= pairs.total()
+        return chosen

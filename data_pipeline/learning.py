@@ -38,7 +38,7 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def learn(sentences: Sequence[str], size: int, kind: str = "bpe", tags: Sequence[str] = ()) -> bytes:
+def learn(sentences: Sequence[bytes], size: int, kind: str = "bpe", tags: Sequence[str] = ()) -> bytes:
     """A SentencePiece model of `size` pieces, or as many as the text supports. Rare characters are spelt in bytes."""
     room = size - _FIXED - len(tags)
     if room < 3:
@@ -63,11 +63,11 @@ def learn(sentences: Sequence[str], size: int, kind: str = "bpe", tags: Sequence
     return model.getvalue()
 
 
-def _within_alphabet(sentences: Sequence[str], most: int) -> Iterable[str]:
+def _within_alphabet(sentences: Sequence[bytes], most: int) -> Iterable[bytes]:
     """Hide all but the `most` commonest characters, where those of Chinese, say, would leave no room for words."""
-    counts = Counter("".join(sentences[:: len(sentences) // _ALPHABET_SAMPLE + 1]))
+    counts = Counter(b"".join(sentences[:: len(sentences) // _ALPHABET_SAMPLE + 1]).decode())
     kept = dict(counts.most_common(most))
     if len(kept) == len(counts) or sum(kept.values()) > _COVERAGE * counts.total():
         return sentences
     rare = re.compile(f"[^ {re.escape(''.join(kept))}]+")
-    return (rare.sub(" ", sentence) for sentence in sentences)
+    return (rare.sub(" ", sentence.decode()).encode() for sentence in sentences)

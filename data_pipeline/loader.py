@@ -9,7 +9,7 @@ from itertools import count
 from polyhead.data_pipeline.batch import Batch
 from polyhead.data_pipeline.examples import Examples
 from polyhead.data_pipeline.manifest import Split
-from polyhead.data_pipeline.order import Order
+from polyhead.data_pipeline.order import Mixture, Order
 from polyhead.data_pipeline.shards import SplitReader
 
 _STEPS_AHEAD = 3
@@ -17,7 +17,8 @@ _STEPS_AHEAD = 3
 
 def packs_in_step(split: Split, batch_tokens: int) -> int:
     """The number of packs that hold, on average, `batch_tokens` target tokens."""
-    return max(1, round(batch_tokens * split.packs / split.tokens["target"]))
+    tokens = sum(pool.quota * pool.target_tokens / pool.packs for pool in split.pools) or split.tokens["target"]
+    return max(1, round(batch_tokens * (sum(pool.quota for pool in split.pools) or split.packs) / tokens))
 
 
 @dataclass(frozen=True)
@@ -29,19 +30,21 @@ class Loader:
     """
 
     packs: SplitReader
-    order: Order
+    order: Order | Mixture
     step_packs: int
     micro_batch_tokens: int
     collate: Callable[[Examples], Batch]
     rank: int = 0
     ranks: int = 1
+    fetch: Callable[..., Iterator[Examples]] = map  # or one that reads many packs at once, from a store
 
     def share(self, position: int) -> Examples:
         """This rank's examples in the step that starts at `position`. There may be none."""
         start, stop = self.rank * self.step_packs, (self.rank + 1) * self.step_packs  # in 1/ranks of a pack
         parts = []
-        for index in range(start // self.ranks, -(-stop // self.ranks)):
-            pack = self.packs[self.order[position + index]]
+        indices = range(start // self.ranks, -(-stop // self.ranks))
+        packs = self.fetch(self.packs.__getitem__, [self.order[position + index] for index in indices])
+        for index, pack in zip(indices, packs, strict=True):
             first, last = (min(max(edge - index * self.ranks, 0), self.ranks) for edge in (start, stop))
             parts.append(pack.between(first * len(pack) // self.ranks, last * len(pack) // self.ranks))
         return Examples.join(parts)

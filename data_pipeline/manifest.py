@@ -19,11 +19,21 @@ class Shard(BaseModel):
     crc32: int
 
 
+class Pool(BaseModel):
+    """The packs of one corpus of a mixture."""
+
+    packs: int
+    target_tokens: int
+    quota: int  # packs in an epoch
+
+
 class Split(BaseModel):
     pairs: int
     tokens: dict[str, int]  # by field, end-of-sentence marks included
     longest: int
     shards: list[Shard]
+    lengths: dict[str, tuple[int, int, int]] = {}  # by field: the median, the 95th percentile and the longest
+    pools: list[Pool] = []  # in the order of the shards; none unless corpora are mixed in chosen shares
 
     @property
     def packs(self) -> int:
@@ -35,15 +45,24 @@ class Manifest(BaseModel):
     vocab_size: int
     vocab_digest: str = ""
     generated: bool
-    dropped: dict[str, int]  # training pairs, by reason
+    dropped: dict[str, int]  # training pairs, by rule
     splits: dict[str, Split]
+    examples: dict[str, list[tuple[str, str]]] = {}  # of what each rule found
+    corpora: list[tuple[str, int]] = []  # each training corpus's name, and the pairs that were read from it
+    warnings: list[str] = []
+    files: dict[str, int] = {}  # the CRC-32 of each file that is no shard
+    fingerprint: str = ""  # of the input files; while it holds, the text need not be read to know its digests
 
     @classmethod
     def load(cls, folder: Path) -> "Manifest":
         try:
-            return cls.model_validate(read_record(folder / FILE, "shards", _VERSION))
+            loaded = cls.model_validate(read_record(folder / FILE, "shards", _VERSION))
+            names = [*loaded.files, *loaded.splits, *(s.name for split in loaded.splits.values() for s in split.shards)]
+            if "train" in loaded.splits and not any("/" in name or name.startswith(".") for name in names):
+                return loaded
         except ValidationError:
-            raise InputError(f"{folder / FILE} is damaged. Delete {folder} to have it prepared again.") from None
+            pass
+        raise InputError(f"{folder / FILE} is damaged. Delete {folder} to have it prepared again.")
 
     def save(self, folder: Path) -> None:
         write_record(folder / FILE, "shards", _VERSION, self.model_dump())

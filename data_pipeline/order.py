@@ -1,5 +1,6 @@
 """The training order: a pure function from a position in the endless stream to a pack."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 _ROUNDS = 6
@@ -43,3 +44,27 @@ class Order:
     def __getitem__(self, position: int) -> int:
         epoch, index = divmod(position, self.packs)
         return permute(index, self.packs, mix(self.seed, epoch))
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Corpora in fixed shares. Each has its own endless order, of which an epoch takes the next `quota` packs."""
+
+    packs: tuple[int, ...]  # of each corpus; they are numbered one corpus after another
+    quotas: tuple[int, ...]
+    seed: int
+
+    def __getitem__(self, position: int) -> int:
+        epoch, index = divmod(position, sum(self.quotas))
+        turn, first = permute(index, sum(self.quotas), mix(self.seed, epoch)), 0
+        for corpus, (packs, quota) in enumerate(zip(self.packs, self.quotas, strict=True)):
+            if turn < quota:
+                return first + Order(packs, mix(self.seed, corpus, packs))[epoch * quota + turn]
+            turn, first = turn - quota, first + packs
+        raise AssertionError
+
+
+def quotas(shares: Sequence[float], packs: int) -> list[int]:
+    """Whole numbers in these proportions that come to about `packs`; none is 0."""
+    relative = [share / max(shares) for share in shares]
+    return [max(1, round(packs * share / sum(relative))) for share in relative]

@@ -1,38 +1,71 @@
 """Shuffling in bounded memory: pairs are scattered to files by a hash of their text, so duplicates meet too."""
 
-import hashlib
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+import os
+from collections import Counter
+from collections.abc import Iterator
+from itertools import compress
 from pathlib import Path
 
-from polyhead.data_pipeline.corpus import Pair
+import numpy as np
+import xxhash
 
-PAIRS_IN_PARTITION = 200_000
+from polyhead.data_pipeline.inputs.reading import Pair
 
-
-def text_hash(text: str) -> int:
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
-
-
-def _lines(pair: Pair) -> str:
-    return f"{pair[0]}\n{pair[1]}\n"
+PAIRS_IN_PARTITION, BYTES_IN_PARTITION = 100_000, 32 << 20
+BETWEEN = b"\xff"  # a record is a line: a source, this byte, which UTF-8 never uses, and a target
 
 
-def scatter(pairs: Iterable[Pair], at_most: int, folder: Path) -> list[Path]:
-    """Each file is a random sample of the pairs. `at_most` bounds their number, and so sets that of the files."""
-    paths = [folder / f"{number}.partition" for number in range(-(-at_most // PAIRS_IN_PARTITION))]
-    with ExitStack() as stack:
-        files = [stack.enter_context(path.open("w", encoding="utf-8", newline="\n")) for path in paths]
-        for lines in map(_lines, pairs):
-            files[text_hash(lines) % len(files)].write(lines)
-    return paths
+def hashes(texts: list[bytes]) -> np.ndarray:
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(texts))
 
 
-def stream(path: Path) -> Iterator[Pair]:
-    with path.open(encoding="utf-8", newline="\n") as file:
-        for source in file:
-            yield source[:-1], next(file)[:-1]
+def count_for(pairs: int, size: int) -> int:
+    return max(1, -(-pairs // PAIRS_IN_PARTITION), -(-size // BYTES_IN_PARTITION))
 
 
-def shuffled(path: Path) -> list[Pair]:
-    return sorted(stream(path), key=lambda pair: text_hash(_lines(pair)))
+def records(sources: list[bytes], targets: list[bytes], kept: np.ndarray, prefix: bytes) -> list[bytes]:
+    joined = compress(map(BETWEEN.join, zip(sources, targets, strict=True)), kept.tolist())
+    return list(map(prefix.__add__, joined) if prefix else joined)
+
+
+def sides(records: list[bytes]) -> tuple[list[bytes], list[bytes]]:
+    texts = BETWEEN.join(records).split(BETWEEN) if records else []
+    return texts[::2], texts[1::2]
+
+
+def pair(record: bytes) -> Pair:
+    source, target = record.decode(errors="surrogateescape").split("\udcff")
+    return source, target
+
+
+def path_of(folder: Path, number: int) -> Path:
+    return folder / f"{number}.partition"
+
+
+def append(folder: Path, records: list[bytes], numbers: np.ndarray) -> None:
+    """Each record to the partition of its number. One file is open at a time, however many there are."""
+    order = np.argsort(numbers, kind="stable")
+    ordered = np.array(records, object)[order]
+    present, starts = np.unique(numbers[order], return_index=True)
+    for number, group in zip(present.tolist(), np.split(ordered, starts[1:]), strict=False):
+        with path_of(folder, number).open("ab") as file:
+            file.write(b"\n".join([*group.tolist(), b""]))
+
+
+def size_of(folder: Path, number: int) -> int:
+    try:
+        return os.stat(path_of(folder, number)).st_size
+    except FileNotFoundError:
+        return 0
+
+
+def shuffled(path: Path, unique: bool) -> tuple[list[bytes], int, Iterator[bytes]]:
+    """The records in the order of their hashes, the number of duplicates that were left out, and those that had any."""
+    counts: Counter[bytes] = Counter()
+    found: list[bytes] = []
+    with path.open("rb") as file:
+        while data := file.read(1 << 22) + file.readline():  # a pair may repeat without bound
+            (counts.update if unique else found.extend)(data.split(b"\n")[:-1])
+    found = found or list(counts)
+    repeated = [record for record, count in counts.items() if count > 1] if counts.total() > len(counts) else []
+    return np.array(found, object)[np.argsort(hashes(found))].tolist(), counts.total() - len(counts), iter(repeated)

@@ -1,62 +1,87 @@
-"""Raw text to a data folder: a vocabulary, shards of length-bucketed packs, and a manifest."""
+"""Raw text to a data folder: what the folder is made from, and which job may write it."""
 
+import hashlib
 import logging
 import shutil
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import chain, islice
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from filelock import FileLock
 
-from polyhead.data_pipeline import manifest, partitions, vocab
-from polyhead.data_pipeline.corpus import Corpus, Pair, open_corpora
+from polyhead.data_pipeline import dataset, manifest, remote, vocab
+from polyhead.data_pipeline.build import Build, describe
+from polyhead.data_pipeline.corpus import Corpus
 from polyhead.data_pipeline.errors import Failure, InputError
-from polyhead.data_pipeline.examples import Examples
-from polyhead.data_pipeline.files import make_folder, sync
-from polyhead.data_pipeline.holdout import hold_out
+from polyhead.data_pipeline.files import make_folder, read_record, sync, write_record
 from polyhead.data_pipeline.manifest import Manifest
-from polyhead.data_pipeline.settings import GENERATED, SPLITS, DataConfig
-from polyhead.data_pipeline.shards import SplitWriter
+from polyhead.data_pipeline.settings import SPLITS, DataConfig
+from polyhead.data_pipeline.store import Store
+from polyhead.data_pipeline.survey import Survey
 from polyhead.data_pipeline.vocab import Vocabulary
 
 log = logging.getLogger(__name__)
 
-_VOCABULARY_SAMPLE = 1_000_000  # pairs
-_STAGING = ".partial"
+_STAGING, _LOCK, _PLAN, _VERSION = ".partial", ".prepare.lock", "plan.json", 1
+_LEARNING = ("vocab_size", "vocab_kind", "vocab_joint", "vocab_sample")
+# What the shards depend on, beside the text.
+_SETTINGS = {"source_lang", "target_lang", "temperature", "clean", "max_length", "max_ratio", "pack_tokens", *_LEARNING}
+_OURS = [*vocab.FILES, *(name.format(s) for s in SPLITS for name in ("{}-*.tar", "{}.index.npy", dataset.TEXT))]
 
 
 class Preparation:
-    """Making one reads and checks the inputs, and writes nothing. `run` writes the folder if it is missing."""
+    """Making one reads and checks the inputs, and writes only to the cache. `run` writes the folder if it is missing.
+
+    `folder` is on this machine. For shards in a store it is the copy of their manifest and vocabulary.
+    """
 
     def __init__(self, config: DataConfig) -> None:
         self.config = config
-        self.folder = Path(config.dir).expanduser()
-        self.corpora: dict[str, Corpus] = {}
-        self.given = Vocabulary.find(Path(config.vocabulary).expanduser()) if config.vocabulary else None
+        self._store = Store(config.dir, config.cache) if remote.is_url(config.dir) else None
+        self._mirror = self._store.mirror() if self._store else None
+        self._given = Vocabulary.find(Path(config.vocabulary).expanduser()) if config.vocabulary else None
+        self.corpora: dict[str, list[Corpus]] = {}
+        stored = self._stored()
         if config.corpora("train"):
-            self.corpora = open_corpora(config)
-            digests = {split: self.corpora[split].digest if split in self.corpora else None for split in SPLITS}
-            self.origin: dict[str, Any] = config.model_dump(exclude={"dir"}) | digests
-        elif (self.folder / manifest.FILE).exists():
-            self.origin = Manifest.load(self.folder).origin
+            self.corpora = {split: [Corpus(e, split, config.cache) for e in config.corpora(split)] for split in SPLITS}
+            prints = [[corpus.fingerprint() for corpus in corpora] for corpora in self.corpora.values()]
+            self._fingerprint = hashlib.sha256(repr([prints, config.is_mixed]).encode()).hexdigest()
+            digests = stored.origin if stored and stored.fingerprint == self._fingerprint else self.survey.digests
+            self.origin: dict[str, Any] = config.model_dump(include=_SETTINGS) | {s: digests[s] for s in SPLITS}
+            self.origin |= {"weights": config.weights, "vocabulary": None}
+        elif stored:
+            self.origin = stored.origin
         else:
-            raise InputError(f"data.train is not set, and data.dir ({self.folder}) holds no prepared shards.")
-        if self.given:
-            self.origin |= {"vocabulary": self.given.digest, "vocab_size": None}
-            stored = Manifest.load(self.folder) if (self.folder / manifest.FILE).exists() else None
-            if stored and stored.vocab_digest == self.given.digest:  # however the shards came by it
-                self.origin |= {key: stored.origin.get(key) for key in ("vocabulary", "vocab_size")}
+            raise InputError(f"data.train is not set, and data.dir ({self.name}) holds no prepared shards.")
+        if self._given:
+            made_with_it = stored.origin if stored and stored.vocab_digest == self._given.digest else None
+            how = made_with_it or {"vocabulary": self._given.digest}  # it does not matter how the shards came by it
+            self.origin |= {key: how.get(key) for key in ("vocabulary", *_LEARNING)}
+
+    @property
+    def folder(self) -> Path:
+        return self._mirror or self._store.workshop if self._store else dataset.local_folder(self.config.dir)
+
+    @property
+    def name(self) -> str:
+        return remote.shown(self.config.dir) if self._store else str(self.folder)
+
+    @cached_property
+    def survey(self) -> Survey:
+        return Survey(self.config, self.corpora)
+
+    def _stored(self) -> Manifest | None:
+        there = (self._mirror or not self._store) and (self.folder / manifest.FILE).exists()
+        return Manifest.load(self.folder) if there else None
 
     def is_done(self) -> bool:
-        if not (self.folder / manifest.FILE).exists():
+        if not (stored := self._stored()):
             return False
-        if differences := origin_differences(Manifest.load(self.folder).origin, self.origin):
+        if differences := origin_differences(stored.origin, self.origin):
             raise InputError(
-                f"{self.folder} holds shards of other data: {differences}. "
+                f"{self.name} holds shards of other data: {differences}. "
                 "Choose another data.dir or run.dir. Nothing was overwritten."
             )
         return True
@@ -64,132 +89,122 @@ class Preparation:
     def run(self) -> None:
         if self.is_done():
             return
-        made = [path for path in (self.folder, *self.folder.parents) if not path.exists()]
-        make_folder(self.folder)
+        if remote.is_http(self.config.dir):
+            raise InputError(
+                f"{self.name} holds no shards, and cannot be written. Prepare a folder, and copy it there."
+            )
+        with self._writing(), FileLock(self.folder / _LOCK):  # runs may share the folder: one prepares, the others wait
+            if self._store:
+                self._upload(self._store)
+            elif not self.is_done():
+                self._write()
+
+    def run_part(self, part: int, parts: int) -> None:
+        """Write every `parts`-th shard, from shard `part` on. The first job to come does what all need."""
+        if self._store:
+            raise InputError("--part needs a data.dir on a file system that all the jobs share.")
+        if self.is_done():
+            return
+        mine = FileLock(self.folder / _STAGING / f"{part}-of-{parts}.lock")
+        with self._writing():
+            with FileLock(self.folder / _LOCK):
+                if self.is_done() or self._stage(mine, parts):
+                    return
+                build = Build(self.config, self.survey, self.folder / _STAGING, self._given)
+                mine.acquire()
+            try:
+                build.write_shards(build.partitions[part::parts])
+            finally:
+                mine.release()
+        log.info("wrote %d of the %d shards", len(build.partitions[part::parts]), len(build.partitions))
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        folder = self.folder
+        made = [path for path in (folder, *folder.parents) if not path.exists()]
+        make_folder(folder)
         try:
-            # Runs may share the folder: one prepares it, and the others wait here.
-            with FileLock(self.folder / ".prepare.lock"):
-                if not self.is_done():
-                    self._write()
-        except Failure:
+            yield
+        except OSError as error:
+            raise Failure(
+                f"cannot write the shards in {folder}: {error.strerror}. The same command continues the work."
+            ) from None
+        except InputError:
+            shutil.rmtree(folder / _STAGING, ignore_errors=True)
             if made:
-                (self.folder / ".prepare.lock").unlink(missing_ok=True)
+                (folder / _LOCK).unlink(missing_ok=True)
                 with suppress(OSError):
                     for path in made:
                         path.rmdir()
             raise
 
+    def _stage(self, mine: FileLock | None = None, parts: int = 0) -> bool:
+        """Ready the staging folder, keeping what an earlier attempt at the same shards left. Whether that is all."""
+        staging = self.folder / _STAGING
+        plan = {"origin": self.origin}
+        same = (staging / _PLAN).exists() and read_record(staging / _PLAN, "preparation", _VERSION) == plan
+        for path in staging.glob("*.lock"):  # wait for each running job, but the other parts of our own array
+            if not (same and mine and path.name.endswith(f"-of-{parts}.lock") and str(path) != mine.lock_file):
+                with FileLock(path):
+                    pass
+        if same:
+            log.info("continuing the preparation in %s", self.folder)
+            return (staging / manifest.FILE).exists()
+        taken = [path for pattern in _OURS for path in self.folder.glob(pattern)]
+        # While the staging folder stands, files with our names are the remains of an interrupted attempt.
+        if taken and not staging.exists():
+            raise InputError(f"{taken[0]} exists without a {manifest.FILE}. Choose another data.dir.")
+        for path in taken:
+            path.unlink()
+        shutil.rmtree(staging, ignore_errors=True)
+        staging.mkdir()
+        write_record(staging / _PLAN, "preparation", _VERSION, plan)
+        log.info("preparing %s pairs in %s", f"{sum(m.pairs for m in self.survey.measures):,}", self.name)
+        if held_out := self.survey.held_out:
+            log.info("data.valid is not set, so %d sources of data.train are held out for validation", len(held_out))
+        return False
+
     def _write(self) -> None:
         staging = self.folder / _STAGING
-        # While the staging folder stands, files with our names are the remains of an interrupted attempt.
-        if not staging.exists():
-            ours = [
-                *vocab.FILES,
-                *(pattern for split in SPLITS for pattern in (f"{split}-*.tar", f"{split}.index.npy")),
-            ]
-            if taken := [path for pattern in ours for path in self.folder.glob(pattern)]:
-                raise InputError(f"{taken[0]} exists without a {manifest.FILE}. Choose another data.dir.")
-        log.info("preparing %s pairs in %s", f"{self.corpora['train'].pairs:,}", self.folder)
-        try:
-            staging.mkdir(exist_ok=True)
-            for stale in staging.iterdir():
-                stale.unlink()
-            record = _build(self.config, self.corpora, self.origin, staging, self.given)
-            for path in staging.iterdir():
-                sync(path)
-        except (OSError, Failure) as error:
-            shutil.rmtree(staging, ignore_errors=True)
-            if isinstance(error, OSError):
-                raise Failure(f"cannot write the shards in {self.folder}: {error.strerror}.") from None
-            raise
-        for path in list(staging.iterdir()):
-            path.replace(self.folder / path.name)
-        record.save(self.folder)
-        staging.rmdir()
-        dropped = ", ".join(f"{count:,} {reason}" for reason, count in record.dropped.items())
-        log.info("kept %s training pairs; dropped %s", f"{record.splits['train'].pairs:,}", dropped or "none")
+        if not self._stage():
+            build = Build(self.config, self.survey, staging, self._given)
+            build.write_shards(build.partitions)
+            build.finish(self.origin, self._fingerprint).save(staging)
+        record = Manifest.load(staging)
+        for name in [*(s.name for split in record.splits.values() for s in split.shards), *record.files, manifest.FILE]:
+            if (staging / name).exists():
+                sync(staging / name)
+                (staging / name).replace(self.folder / name)
+        sync(self.folder)
+        shutil.rmtree(staging)
+        log.info("kept %s training pairs; dropped %s", f"{record.splits['train'].pairs:,}", describe(record.dropped))
+
+    def _upload(self, store: Store) -> None:
+        workshop = self.folder
+        self._mirror = store.mirror()
+        if self.is_done():
+            return
+        if not (workshop / manifest.FILE).exists():
+            if taken := next((name for name in (*vocab.FILES, "train-00000.tar") if store.stat(name)), None):
+                raise InputError(f"{self.name} has {taken} without a {manifest.FILE}. Choose another data.dir.")
+            self._write()
+        elif Manifest.load(workshop).origin != self.origin:  # what is in the store is a part of our earlier upload
+            (workshop / _STAGING).mkdir(exist_ok=True)
+            (workshop / manifest.FILE).unlink()
+            self._write()
+        store.upload(workshop)
+        self._mirror = store.mirror()
+        shutil.rmtree(workshop)
 
 
 def origin_differences(stored: dict[str, Any], wanted: dict[str, Any]) -> str:
-    return "; ".join(
-        f"data.{key} has other text"
-        if key in SPLITS
-        else "data.vocabulary is another"
-        if key == "vocabulary"
-        else f"data.{key} was {stored[key]} and is now {value}"
-        for key, value in wanted.items()
-        if stored.get(key, value) != value
-    )
+    def difference(key: str) -> str:
+        if key in SPLITS:
+            return f"data.{key} has other text"
+        if key == "vocabulary":
+            return "data.vocabulary is another"
+        name = "the list of data.train's weights" if key == "weights" else f"data.{key}"
+        return f"{name} was {stored[key]} and is now {wanted[key]}"
 
-
-def _build(
-    config: DataConfig, corpora: dict[str, Corpus], origin: dict[str, Any], folder: Path, given: Vocabulary | None
-) -> Manifest:
-    evaluation = {split: list(corpus) for split, corpus in corpora.items() if split != "train"}
-    held_out: set[str] = set()
-    if "valid" not in evaluation:
-        evaluation["valid"] = hold_out(corpora["train"])
-        held_out = {source for source, _ in evaluation["valid"]}
-        log.info("data.valid is not set, so %d sources of data.train are held out for validation", len(held_out))
-
-    dropped: Counter[str] = Counter()
-    files = partitions.scatter(_usable(corpora["train"], held_out, dropped), corpora["train"].pairs, folder)
-    sample = islice(chain.from_iterable(map(partitions.stream, files)), _VOCABULARY_SAMPLE)
-    vocabulary = given or Vocabulary.learn(chain.from_iterable(sample), config.vocab_size)
-    if not given and len(vocabulary) < config.vocab_size:
-        log.info("the text supports only %d of the %d pieces of data.vocab_size", len(vocabulary), config.vocab_size)
-    vocabulary.save(folder)
-
-    writer = SplitWriter(folder, "train")
-    for file in files:
-        if packs := _packs(partitions.shuffled(file), vocabulary, config, dropped):
-            writer.add_shard(packs)
-        file.unlink()
-    splits = {"train": writer.finish()}
-    if not splits["train"].pairs:
-        raise InputError(f"every training pair is longer than data.max_length={config.max_length} tokens.")
-
-    # Evaluation sets keep every line, in order, so that a score is that of the whole file.
-    for split, pairs in evaluation.items():
-        writer = SplitWriter(folder, split)
-        writer.add_shard(_encode(pairs, vocabulary).cut(config.pack_tokens))
-        splits[split] = writer.finish()
-    return Manifest(
-        origin=origin,
-        vocab_size=len(vocabulary),
-        vocab_digest=vocabulary.digest,
-        generated=GENERATED in config.corpora("train"),
-        dropped=+dropped,
-        splits=splits,
-    )
-
-
-def _usable(pairs: Iterable[Pair], held_out: set[str], dropped: Counter[str]) -> Iterator[Pair]:
-    for source, target in pairs:
-        if not (source and target):
-            dropped["empty"] += 1
-        elif source in held_out:
-            dropped["held out"] += 1
-        else:
-            yield source, target
-
-
-def _packs(pairs: list[Pair], vocabulary: Vocabulary, config: DataConfig, dropped: Counter[str]) -> list[Examples]:
-    """Clean a shuffled partition, sort it by length with ties left random, and cut it."""
-    if config.clean:
-        unique = list(dict.fromkeys(pairs))
-        dropped["duplicate"] += len(pairs) - len(unique)
-        pairs = unique
-    examples = _encode(pairs, vocabulary)
-    order = np.argsort(examples.sizes, kind="stable")
-    if config.clean:
-        order = order[examples.sizes[order] <= config.max_length]
-        dropped["too long"] += len(examples) - len(order)
-    return examples.take(order).cut(config.pack_tokens)
-
-
-def _encode(pairs: list[Pair], vocabulary: Vocabulary) -> Examples:
-    return Examples.of(
-        source=vocabulary.encode([source for source, _ in pairs]),
-        target=vocabulary.encode([target for _, target in pairs], "target"),
-    )
+    changed = [key for key, value in wanted.items() if stored.get(key, value) != value]
+    return "; ".join(difference(key) for key in changed if not ("vocabulary" in changed and key in _LEARNING))

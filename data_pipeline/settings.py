@@ -1,53 +1,107 @@
 """The `data` section of the config, and the base class of every section."""
 
-from typing import Annotated, Self
+import os
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-GENERATED = "generated"
+GENERATED, AUTO = "generated", "auto"
+NAMED = (GENERATED, "multi30k", "wmt14_en_de", "wmt14_en_fr")
 SPLITS = ("train", "valid", "test")
 
 Text = Annotated[str, Field(min_length=1)]
+
+
+def default_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "polyhead").expanduser()
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class FilePair(Section):
-    source: Text
-    target: Text
+class _Layout(Section):
+    """What settles a file that can be read in several ways. None leaves it to the file."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    columns: tuple[Text, Text] | None = None
+    header: bool | None = None
+    quoted: bool | None = None
+    encoding: Text | None = None
 
 
-CorpusName = Text | FilePair
+class Entry(_Layout):
+    """One corpus. A key that it leaves out has the value of `data`'s own."""
+
+    path: Text | None = None
+    source: Text | None = None
+    target: Text | None = None
+    source_lang: Text | None = None
+    target_lang: Text | None = None
+    weight: PositiveFloat | None = None
+    tag: Annotated[str, Field(pattern=r"^\S+$")] | None = None
 
 
-class DataConfig(Section):
-    train: CorpusName | list[CorpusName] | None
-    valid: CorpusName | None
-    test: CorpusName | None
+Corpora = Text | Entry | list[Text | Entry] | None
+
+
+class DataConfig(_Layout):
+    train: Corpora
+    valid: Corpora
+    test: Corpora
     source_lang: Text
     target_lang: Text
     dir: Text
-    vocabulary: Text | None
-    vocab_size: PositiveInt
-    pack_tokens: PositiveInt
+    temperature: PositiveFloat
     clean: bool
     max_length: PositiveInt
+    max_ratio: Annotated[float, Field(gt=1)] | None
+    vocabulary: Text | None
+    vocab_size: PositiveInt
+    vocab_kind: Literal["bpe", "unigram"]
+    vocab_joint: bool
+    vocab_sample: PositiveInt
+    pack_tokens: PositiveInt
+    cache_dir: Text | None
+    cache_gb: NonNegativeFloat
 
-    def corpora(self, split: str) -> list[CorpusName]:
+    def corpora(self, split: str) -> list[Entry]:
+        """With every key filled in from `data`'s."""
         named = getattr(self, split)
+        if named == AUTO and split != "train":
+            return [e.model_copy(update={"weight": None}) for e in self.corpora("train") if e.path in NAMED]
         names = [] if named is None else named if isinstance(named, list) else [named]
-        # Someone who brings their own text to the default experiment does not want scores on the generated one.
-        if split != "train" and GENERATED not in self.corpora("train"):
-            return [name for name in names if name != GENERATED]
-        return names
+        entries = [Entry(path=name) if isinstance(name, str) else name for name in names]
+        shared = self.model_dump(include={"source_lang", "target_lang", *_Layout.model_fields})
+        return [entry.model_copy(update=shared | entry.model_dump(exclude_none=True)) for entry in entries]
+
+    @property
+    def weights(self) -> list[float] | None:
+        """Of the training corpora, if any has one."""
+        weights = [entry.weight for entry in self.corpora("train")]
+        return [weight or 1.0 for weight in weights] if any(weights) else None
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether corpora are drawn in chosen shares, as against simply joined."""
+        return len(self.corpora("train")) > 1 and (self.weights is not None or self.temperature != 1)
+
+    @property
+    def cache(self) -> Path:
+        return Path(self.cache_dir).expanduser() if self.cache_dir else default_cache()
 
     @model_validator(mode="after")
-    def _sides_differ(self) -> Self:
-        by_prefix = any(isinstance(name, str) for split in SPLITS for name in self.corpora(split))
-        if by_prefix and self.source_lang == self.target_lang:
-            raise ValueError(
-                f"data.source_lang and data.target_lang are both {self.source_lang}, so they name the same file"
-            )
+    def _entries_make_sense(self) -> Self:
+        for split in SPLITS:
+            for entry in self.corpora(split):
+                if (entry.source is None) != (entry.target is None) or (entry.path is None) == (entry.source is None):
+                    raise ValueError(f"a corpus of data.{split} needs either a path, or both a source and a target")
+                if entry.weight and split != "train":
+                    raise ValueError(f"a corpus of data.{split} has a weight, which only data.train takes")
+                if entry.path in NAMED and entry.source_lang == entry.target_lang:
+                    raise ValueError(f"data.source_lang and data.target_lang are both {entry.source_lang}")
+        if self.weights and self.temperature != 1:
+            raise ValueError("the weights in data.train and data.temperature both set the corpora's shares. Give one")
         return self

@@ -1,108 +1,101 @@
-"""WebDataset shards of packs, with an index for reading any one pack.
-
-A pack is one sample with one member, `KEY.safetensors`: for each field, the arrays NAME and NAME_lengths.
-"""
+"""Reading any one pack of a split's WebDataset shards, through the split's index."""
 
 import io
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import safetensors.numpy
-from webdataset import TarWriter
-from webdataset.tariterators import tar_file_iterator
 
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.examples import Examples, Field
-from polyhead.data_pipeline.files import checksum
 from polyhead.data_pipeline.manifest import Shard, Split
-
-_INDEX_ROW = np.dtype([("shard", "<u4"), ("offset", "<u8"), ("bytes", "<u4"), ("crc32", "<u4")])
-_LENGTHS = "_lengths"
+from polyhead.data_pipeline.packing import INDEX_ROW, LENGTHS, index_of
 
 
-class SplitWriter:
-    def __init__(self, folder: Path, name: str) -> None:
-        self._folder, self._name = folder, name
-        self._split = Split(pairs=0, tokens={}, longest=0, shards=[])
-        self._index: list[np.ndarray] = []
+class Storage(Protocol):
+    """Where the shards lie."""
 
-    def add_shard(self, packs: Iterable[Examples]) -> None:
-        split, number, first = self._split, len(self._split.shards), self._split.packs
-        path = self._folder / f"{self._name}-{number:05d}.tar"
-        spans = []
-        with path.open("wb") as file, TarWriter(file, user="", group="", mtime=0) as tar:
-            for key, pack in enumerate(packs, first):
-                start = tar.tarstream.offset
-                tar.write({"__key__": f"{key:09d}", "safetensors": _serialize(pack)})
-                spans.append((start, tar.tarstream.offset - start))
-                split.pairs += len(pack)
-                split.longest = max(split.longest, int(pack.sizes.max()))
-                for name, field in pack.fields.items():
-                    split.tokens[name] = split.tokens.get(name, 0) + len(field.tokens)
-        with path.open("rb") as written:
-            rows = [(number, start, size, zlib.crc32(written.read(size))) for start, size in spans]
-        self._index.append(np.array(rows, _INDEX_ROW))
-        split.shards.append(Shard(name=path.name, packs=len(rows), bytes=path.stat().st_size, crc32=checksum(path)))
+    @property
+    def readers(self) -> int:
+        """How many reads are worth making at once."""
 
-    def finish(self) -> Split:
-        index = np.concatenate([np.empty(0, _INDEX_ROW), *self._index])
-        np.save(self._folder / f"{self._name}.index.npy", index, allow_pickle=False)
-        return self._split
+    def place(self, name: str) -> str: ...
+
+    def check(self, shards: Sequence[Shard]) -> None: ...
+
+    def read(self, shard: Shard, offset: int, size: int, crc: int) -> bytes:
+        """`crc` is what the bytes should have, for a storage that can try again."""
+
+
+@dataclass(frozen=True)
+class Disk:
+    folder: Path
+    readers: int = 1
+
+    def place(self, name: str) -> str:
+        return str(self.folder / name)
+
+    def check(self, shards: Sequence[Shard]) -> None:
+        for shard in shards:
+            path = self.folder / shard.name
+            check_size(str(path), path.stat().st_size if path.is_file() else None, shard)
+
+    def read(self, shard: Shard, offset: int, size: int, crc: int) -> bytes:
+        try:
+            with (self.folder / shard.name).open("rb", buffering=0) as file:
+                file.seek(offset)
+                return file.read(size)
+        except OSError as error:
+            raise damaged(self.place(shard.name), f"cannot be read ({error.strerror})") from None
 
 
 class SplitReader:
     """A split's packs by number. Tar readers end silently at a cut, so sizes and checksums are checked here."""
 
-    def __init__(self, folder: Path, name: str, split: Split) -> None:
-        self._paths = [folder / shard.name for shard in split.shards]
-        for path, shard in zip(self._paths, split.shards, strict=True):
-            if not path.is_file():
-                raise _damaged(path, "is missing")
-            if path.stat().st_size != shard.bytes:
-                raise _damaged(path, f"has {path.stat().st_size:,} bytes instead of {shard.bytes:,}")
-        index = folder / f"{name}.index.npy"
+    def __init__(self, folder: Path, name: str, split: Split, storage: Storage) -> None:
+        self._shards, self._storage = split.shards, storage
+        self.fetch: Callable[..., Iterator[Examples]] = map
+        if storage.readers > 1:
+            self.fetch = ThreadPoolExecutor(storage.readers, "shards").map
+        storage.check(split.shards)
+        index = index_of(folder, name)
         try:
             self._index = np.load(index, mmap_mode="r", allow_pickle=False)
         except (OSError, ValueError, EOFError):
-            raise _damaged(index, "is missing or damaged") from None
-        if self._index.dtype != _INDEX_ROW or len(self._index) != split.packs:
-            raise _damaged(index, "does not match the manifest")
+            raise damaged(str(index), "is missing or damaged") from None
+        if self._index.dtype != INDEX_ROW or len(self._index) != split.packs:
+            raise damaged(str(index), "does not match the manifest")
 
     def __len__(self) -> int:
         return len(self._index)
 
     def __getitem__(self, number: int) -> Examples:
-        shard, offset, size, crc = self._index[number].item()
-        path = self._paths[shard]
-        try:
-            with path.open("rb", buffering=0) as file:
-                file.seek(offset)
-                member = file.read(size)
-        except OSError as error:
-            raise _damaged(path, f"cannot be read ({error.strerror})") from None
+        from webdataset.tariterators import tar_file_iterator  # it imports torch, which preparing does without
+
+        place, offset, size, crc = self._index[number].item()
+        shard = self._shards[min(place, len(self._shards) - 1)]
+        member = self._storage.read(shard, offset, size, crc)
         if zlib.crc32(member) != crc:
-            raise _damaged(path, f"is damaged near byte {offset:,}")
-        return _deserialize(next(tar_file_iterator(io.BytesIO(member), skip_meta=None))["data"])
+            raise damaged(self._storage.place(shard.name), f"is damaged near byte {offset:,}")
+        data = next(tar_file_iterator(io.BytesIO(member), skip_meta=None))["data"]
+        arrays = {key: values.astype(np.int32) for key, values in safetensors.numpy.load(data).items()}
+        names = sorted(key for key in arrays if not key.endswith(LENGTHS))
+        return Examples({name: Field(arrays[name], arrays[name + LENGTHS]) for name in names})
 
     def __iter__(self) -> Iterator[Examples]:
-        return (self[number] for number in range(len(self)))
+        for start in range(0, len(self), 64):
+            yield from self.fetch(self.__getitem__, range(start, min(start + 64, len(self))))
 
 
-def _serialize(pack: Examples) -> bytes:
-    arrays = {}
-    for name, field in pack.fields.items():
-        for key, values in ((name, field.tokens), (name + _LENGTHS, field.lengths)):
-            arrays[key] = values.astype(np.uint16 if values.max() < 1 << 16 else np.int32)
-    return safetensors.numpy.save(arrays)
+def check_size(place: str, size: int | None, shard: Shard) -> None:
+    if size != shard.bytes:
+        raise damaged(place, "is missing" if size is None else f"has {size:,} bytes instead of {shard.bytes:,}")
 
 
-def _deserialize(data: bytes) -> Examples:
-    arrays = {key: values.astype(np.int32) for key, values in safetensors.numpy.load(data).items()}
-    names = sorted(key for key in arrays if not key.endswith(_LENGTHS))
-    return Examples({name: Field(arrays[name], arrays[name + _LENGTHS]) for name in names})
-
-
-def _damaged(path: Path, how: str) -> InputError:
-    return InputError(f"{path} {how}. Restore it, or delete {path.parent} to have it prepared again.")
+def damaged(place: str, how: str) -> InputError:
+    return InputError(f"{place} {how}. Restore it, or delete {place.rpartition('/')[0]} to have it prepared again.")

@@ -94,7 +94,7 @@ class Vocabulary:
     @classmethod
     def learn(cls, sentences: Iterable[str], size: int, kind: str = "bpe", tags: Sequence[str] = ()) -> "Vocabulary":
         """One model for both sides. Each tag, as a word of its own, becomes one piece."""
-        model = learn(list(sentences), size, kind, tags)
+        model = learn([sentence.encode() for sentence in sentences], size, kind, tags)
         return cls(model, model, None)
 
     @classmethod

@@ -3,7 +3,7 @@
 import argparse
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -16,12 +16,19 @@ from pydantic import BaseModel, ValidationError
 from yaml import YAMLError
 
 from polyhead.data_pipeline.errors import InputError
+from polyhead.data_pipeline.settings import Entry
 from polyhead.train.config import Config
 
 # Their values are taken as typed. Hydra's grammar would refuse `=`, `,` and non-ASCII, and read `2024` as a number.
 _TEXT_KEYS = re.compile(
-    r"\+*(run\.dir|data\.(dir|vocabulary|train|valid|test|\w+_lang)|wandb\.(project|entity|name|group)"
+    r"\+*(run\.dir|data\.(dir|cache_dir|vocabulary|encoding|train|valid|test|\w+_lang)"
+    r"|wandb\.(project|entity|name|group)"
     r"|train\.init_from|slurm\.(container|python|partition|prepare_partition|account|qos|time))"
+)
+_NESTED_KEYS = re.compile(r"\+*data\.(train|valid|test|columns)")
+_NESTED_TEXT = re.compile(r"(?P<text>(?:\$\{[^{}]*\}|\{\d+\.\.\d+\}|[^\[\]{},])+)")
+_NESTED_TOKEN = re.compile(
+    rf"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|(?P<key>\w+\s*:)|[\[\]{{}},\s]|{_NESTED_TEXT.pattern}"""
 )
 
 
@@ -73,9 +80,28 @@ def load_config(overrides: Sequence[str]) -> Config:
 
 def quoted(override: str) -> str:
     key, _, value = override.partition("=")
-    if _TEXT_KEYS.fullmatch(key) and value and value != "null" and value[0] not in "'\"[{":
-        return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+    if _NESTED_KEYS.fullmatch(key) and value.startswith(("[", "{")) and value.rstrip().endswith(("]", "}")):
+        return f"{key}={''.join(_quoted_tokens(value))}"
+    is_nested = value.startswith(("[", "{")) and value.endswith(("]", "}"))
+    if _TEXT_KEYS.fullmatch(key) and value and value != "null" and value[0] not in "'\"" and not is_nested:
+        return f"{key}={_as_text(value)}"
     return override
+
+
+def _quoted_tokens(value: str) -> Iterator[str]:
+    """Of a list or a mapping, with each bare value in quotes."""
+    at, inside, last = 0, [""], ""
+    while token := _NESTED_TOKEN.match(value, at):
+        if token["key"] and not (inside[-1] == "{" and last in "{,"):  # the colon is part of a value
+            token = _NESTED_TEXT.match(value, at) or token
+        text = token[0].strip()
+        yield _as_text(text) if token["text"] and text != "null" else token[0]
+        inside = [*inside, text] if text in ("[", "{") else inside[:-1] or [""] if text in ("]", "}") else inside
+        at, last = token.end(), text or last
+
+
+def _as_text(value: str) -> str:
+    return QuotedString(value, Quote.single).with_quotes()
 
 
 def _unknown(kind: str, name: str, known: Iterable[str]) -> str:
@@ -99,6 +125,13 @@ def _describe(problems: list[Any]) -> str:
     key = ".".join(map(str, first["loc"][:2]))
     if first["type"] == "value_error":
         return f"{first['ctx']['error']}."
+    if stray := next((p for p in problems if p["type"] == "extra_forbidden" and "Entry" in p["loc"]), None):
+        return f"in data.{stray['loc'][1]}: {_unknown('key', stray['loc'][-1], Entry.model_fields)}"
+    if wrong := next((p for p in problems if "Entry" in p["loc"][:-1]), None):
+        name = wrong["loc"][wrong["loc"].index("Entry") + 1]
+        return f"in data.{wrong['loc'][1]}: {name}={wrong['input']} is impossible: {wrong['msg'].lower()}."
+    if key == "data.columns":
+        return "data.columns should be two names or two numbers, as in data.columns=[2,3]."
     if first["type"] == "extra_forbidden":
         return _unknown("key", key, keys())
     if first["type"] == "missing" and len(first["loc"]) <= 2:

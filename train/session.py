@@ -56,7 +56,9 @@ class Session:
 
         packs, ranks = self.data.splits["train"], self.ranks
         order = self.data.order(self.config.run.seed)
-        loader = Loader(packs, order, self.step_packs, self.micro_batch_tokens, collate, ranks.rank, ranks.size)
+        loader = Loader(
+            packs, order, self.step_packs, self.micro_batch_tokens, collate, ranks.rank, ranks.size, packs.fetch
+        )
         return Feed(loader.steps(self.state.position), self.engine.stage_batch(self.setup.task.idle()), ranks)
 
     def evaluate(self, weights: dict[str, Tensor], split: str, beam: int) -> Evaluation:

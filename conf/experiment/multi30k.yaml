@@ -6,6 +6,7 @@ defaults:
 run:
   dir: runs/multi30k
 data:
+  train: multi30k
   vocab_size: 4000
   pack_tokens: 128
 model:

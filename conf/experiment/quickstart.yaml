@@ -7,8 +7,6 @@ run:
   dir: runs/quickstart
 data:
   train: generated
-  valid: generated
-  test: generated
   vocab_size: 1000
   pack_tokens: 128
 model:

@@ -4,6 +4,7 @@
 run:
   dir: runs/wmt14_en_de_base
 data:
+  train: wmt14_en_de
   vocab_size: 37000
   pack_tokens: 1024
 train:

@@ -7,6 +7,7 @@ defaults:
 run:
   dir: runs/wmt14_en_fr_big
 data:
+  train: wmt14_en_fr
   target_lang: fr
   vocab_size: 32000
 model:

@@ -1,1 +1,1 @@
-"""One file for each format of corpus."""
+"""One file for each format of corpus, and what several share: `table`, `records`, `columns` and `markup`."""

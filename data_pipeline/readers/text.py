@@ -1,22 +1,33 @@
-"""Two aligned UTF-8 text files, plain or gzipped."""
+"""Two aligned text files."""
 
-import gzip
-import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import chain
 from pathlib import Path
 
 from polyhead.data_pipeline.errors import InputError
+from polyhead.data_pipeline.inputs.decoding import line_blocks
+from polyhead.data_pipeline.inputs.file import File
+from polyhead.data_pipeline.inputs.reading import Pair, Reading
 
-_GZIP_MAGIC = b"\x1f\x8b"
+
+def read(source: File, target: File, reading: Reading) -> Iterator[Pair]:
+    try:
+        yield from zip(*(chain.from_iterable(line_blocks(file, reading)) for file in (source, target)), strict=True)
+    except ValueError:
+        sources, targets = (sum(map(len, line_blocks(file, reading))) for file in (source, target))
+        raise InputError(
+            f"{source.name} has {sources:,} lines and {target.name} has {targets:,}, so they cannot be paired. "
+            "Nothing was written."
+        ) from None
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """The lines of a file in UTF-8 or UTF-16, compressed or not, without a BOM or the white space at their ends."""
+    return map(str.strip, chain.from_iterable(line_blocks(File.at(path))))
 
 
 def decode_lines(raw_lines: Iterable[bytes], name: object) -> Iterator[str]:
-    """Lines without a BOM or the white space at their ends.
-
-    Only a line feed ends a line. A lone CR, U+0085 or U+2028 is text; splitting there would shift one side.
-    """
+    """As `read_lines`, for UTF-8 that must be answered line by line."""
     for number, raw in enumerate(raw_lines, 1):
         try:
             line = raw.decode()
@@ -27,58 +38,3 @@ def decode_lines(raw_lines: Iterable[bytes], name: object) -> Iterator[str]:
         if "\0" in line:
             raise InputError(f"{name}, line {number:,} holds a NUL byte, as UTF-16 does. Save the file as UTF-8.")
         yield line.removeprefix("\ufeff").strip()
-
-
-def read_lines(path: Path) -> Iterator[str]:
-    try:
-        with path.open("rb") as file:
-            zipped = file.peek(2).startswith(_GZIP_MAGIC)
-            yield from decode_lines(gzip.GzipFile(fileobj=file) if zipped else file, path)
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise InputError(f"{path} is a damaged gzip file: {error}.") from None
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}.") from None
-
-
-@dataclass(frozen=True)
-class AlignedFiles:
-    source: Path
-    target: Path
-
-    @classmethod
-    def find(cls, name: str, source_lang: str, target_lang: str) -> "AlignedFiles":
-        """The files of the prefix `name`, which may also be the name of either file."""
-        prefix = str(Path(name).expanduser())
-        if Path(prefix).is_file():
-            for lang in (source_lang, target_lang):
-                if (stem := prefix.removesuffix(".gz")).endswith(f".{lang}"):
-                    prefix = stem.removesuffix(f".{lang}")
-                    break
-        return cls(_side(prefix, source_lang), _side(prefix, target_lang))
-
-    def __iter__(self) -> Iterator[tuple[str, str]]:
-        pairs = zip_longest(read_lines(self.source), read_lines(self.target))
-        for paired, (source, target) in enumerate(pairs):
-            if source is None or target is None:
-                longer = paired + 1 + sum(1 for _ in pairs)
-                sources, targets = (paired, longer) if source is None else (longer, paired)
-                hint = "".join(
-                    f" {path} seems to end its lines with CR alone; save it with LF or CRLF."
-                    for path, count in ((self.source, sources), (self.target, targets))
-                    if count == 1 and "\r" in next(read_lines(path))
-                )
-                raise InputError(
-                    f"{self.source} has {sources:,} lines and {self.target} has {targets:,}, so they cannot be paired."
-                    f"{hint} Nothing was written."
-                )
-            yield source, target
-
-
-def _side(prefix: str, lang: str) -> Path:
-    for path in (Path(f"{prefix}.{lang}"), Path(f"{prefix}.{lang}.gz")):
-        if path.is_file():
-            return path
-    raise InputError(
-        f"there is no file {prefix}.{lang} or {prefix}.{lang}.gz. A corpus is the prefix of two aligned text files "
-        "that end in data.source_lang and data.target_lang, or {source: FILE, target: FILE}."
-    )

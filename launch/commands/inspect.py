@@ -8,69 +8,64 @@ from pathlib import Path
 
 import yaml
 
-from polyhead.data_pipeline import manifest
-from polyhead.data_pipeline.dataset import Dataset
+from polyhead.data_pipeline import manifest, remote
+from polyhead.data_pipeline.dataset import Dataset, local_folder
 from polyhead.data_pipeline.errors import InputError
-from polyhead.data_pipeline.files import checksum
-from polyhead.data_pipeline.settings import SPLITS
+from polyhead.data_pipeline.settings import SPLITS, default_cache
+from polyhead.data_pipeline.summary import summary
 from polyhead.train import checkpoint, model_folder, run_folder
 
 
 def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser("polyhead inspect", description=__doc__)
-    parser.add_argument("path", type=Path, metavar="PATH")
+    parser.add_argument("path", metavar="PATH", help="a folder, or the URL of shards")
     parser.add_argument("--pairs", choices=SPLITS, metavar="SPLIT", help="print a split's text as JSON lines")
     options = parser.parse_args(arguments)
-    path = options.path.parent if options.path.is_file() else options.path
+    if remote.is_url(options.path):
+        _show_data(options.path, options.pairs)
+        return 0
+    path = Path(options.path)
+    path = path.parent if path.is_file() else path
     if not path.exists():
         raise InputError(f"there is no folder {path}.")
     if options.pairs:
-        data = Dataset(_data_folder(path))
-        if options.pairs not in data.splits:
-            raise InputError(f"{data.folder} has no {options.pairs} split.")
-        for source, target in data.pairs(options.pairs):
-            line = json.dumps({"source": source, "target": target}, ensure_ascii=False)
-            # Some readers of lines would break at these.
-            line = line.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
-            sys.stdout.buffer.write(line.encode() + b"\n")
+        _show_data(_data_place(path), options.pairs)
     elif (path / run_folder.RECORD).exists():
         print("\n".join(describe_run(path)))
     elif (path / model_folder.CONFIG).exists():
         print("\n".join(describe_model(path)))
     else:
-        print("\n".join(describe_data(_data_folder(path))))
+        _show_data(_data_place(path), None)
     return 0
 
 
-def _data_folder(path: Path) -> Path:
-    candidates = [path, path / "data"]
+def _data_place(path: Path) -> str:
+    candidates = [str(path), str(path / "data")]
     if (path / run_folder.RECORD).exists() and (path / "config.yaml").exists():
-        candidates.insert(1, Path(yaml.safe_load((path / "config.yaml").read_bytes())["data"]["dir"]).expanduser())
-    for folder in candidates:
-        if (folder / manifest.FILE).exists():
-            return folder
+        candidates.insert(1, yaml.safe_load((path / "config.yaml").read_bytes())["data"]["dir"])
+    for place in candidates:
+        if remote.is_url(place) or (local_folder(place) / manifest.FILE).exists():
+            return place
     raise InputError(f"{path} holds no shards, run, checkpoint or model that this command can show.")
 
 
-def describe_data(folder: Path) -> Iterator[str]:
-    data = Dataset(folder)
-    record = data.manifest
-    yield f"shards      {folder}" + (" (generated corpus)" if record.generated else "")
-    yield f"languages   {' to '.join(data.languages)}"
-    yield f"vocabulary  {record.vocab_size:,} pieces"
-    for name, split in record.splits.items():
-        for shard in split.shards:
-            if checksum(folder / shard.name) != shard.crc32:
-                raise InputError(f"{folder / shard.name} is damaged: its checksum is not the manifest's.")
-        tokens = ", ".join(f"{count:,} {side}" for side, count in split.tokens.items())
-        yield (
-            f"{name:12}{split.pairs:,} pairs; {tokens} tokens; longest {split.longest:,}; "
-            f"{split.packs:,} packs in {len(split.shards):,} shards"
-        )
-    train = record.splits["train"]
-    fill = max(train.tokens.values()) / train.packs / record.origin["pack_tokens"]
-    yield f"pack fill   {fill:.0%} on the fuller side"
-    yield f"dropped     {', '.join(f'{count:,} {reason}' for reason, count in record.dropped.items()) or 'none'}"
+def _show_data(place: str, split: str | None) -> None:
+    """Shards behind a URL are not fetched to be verified."""
+    is_remote = remote.is_url(place)
+    data = Dataset.at_url(place, default_cache(), 0) if is_remote else Dataset(local_folder(place))
+    place = remote.shown(place) if is_remote else place
+    if split is None:
+        if not is_remote:
+            data.verify()
+        print("\n".join(summary(data.manifest, place)))
+        return
+    if split not in data.splits:
+        raise InputError(f"{place} has no {split} split.")
+    for source, target in data.pairs(split):
+        line = json.dumps({"source": source, "target": target}, ensure_ascii=False)
+        # Some readers of lines would break at these.
+        line = line.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
+        sys.stdout.buffer.write(line.encode() + b"\n")
 
 
 def describe_model(folder: Path) -> Iterator[str]:

@@ -18,7 +18,7 @@ def main(arguments: Sequence[str]) -> int:
     else:
         members = [sweep.Member.of(options.overrides)]
         folder = members[0].config.run.path
-    jobs = plan_jobs(members, folder.resolve())
+    jobs = plan_jobs(members, folder.resolve(), download=not options.dry_run)
 
     if options.dry_run:
         for job in [*jobs.preparing, *filter(None, [jobs.watching])]:

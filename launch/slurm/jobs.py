@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from polyhead.data_pipeline.corpus import not_downloaded
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.prepare import Preparation
 from polyhead.launch.slurm.script import Job, Task, cpus_per_task
@@ -18,13 +19,16 @@ class Jobs:
     watching: Job | None
 
 
-def plan_jobs(members: Sequence[Member], folder: Path) -> Jobs:
+def plan_jobs(members: Sequence[Member], folder: Path, *, download: bool) -> Jobs:
     """Refuses what the jobs would refuse, before they wait in a queue. Writes nothing."""
     slurm = members[0].config.slurm
     if any(member.config.slurm != slurm for member in members):
         raise InputError("the runs of a sweep are one job array, so they cannot differ in slurm settings.")
     unprepared, folders = [], [folder]
     for data, sharing in _by_data(members).items():
+        if not download and not_downloaded(sharing[0].config.data):
+            unprepared.append(sharing[0])
+            continue
         preparation = Preparation(sharing[0].config.data)
         for member in sharing:
             run = RunFolder(member.config.run.path)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from polyhead.data_pipeline.examples import Examples
 from polyhead.data_pipeline.loader import Loader
-from polyhead.data_pipeline.order import Order, mix
+from polyhead.data_pipeline.order import Mixture, Order, mix, quotas
 
 seeds = st.integers(0, 2**63 - 1)
 lengths = st.lists(st.tuples(st.integers(1, 40), st.integers(1, 40)), min_size=1, max_size=80)
@@ -69,3 +69,20 @@ def test_ranks_are_evenly_loaded_when_packs_do_not_divide():
     packs = numbered([(10, 10)] * 2500).cut(1000)
     loads = Counter(len(Loader(packs, Order(25, 1), 25, 10**6, None, rank, 16).share(0)) for rank in range(16))
     assert set(loads) == {156, 157}
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 30), st.integers(1, 30)), min_size=2, max_size=4), seeds, st.integers(0, 10**9)
+)
+def test_a_mixture_keeps_its_quotas_and_goes_through_each_corpus_evenly(corpora, seed, first):
+    packs, shares = zip(*corpora, strict=True)
+    order, epoch, starts = Mixture(packs, shares, seed), sum(shares), np.cumsum([0, *packs])
+    drawn = [order[first * epoch + i] for i in range(epoch)]
+    assert np.histogram(drawn, starts - 0.5)[0].tolist() == list(shares)
+    counts = np.bincount([order[i] for i in range(3 * epoch)], minlength=sum(packs))
+    assert all(np.ptp(of_corpus) <= 1 for of_corpus in np.split(counts, starts[1:-1]))
+
+
+def test_quotas_follow_the_shares_and_starve_no_corpus():
+    assert quotas([3, 1], 1000) == [750, 250]
+    assert quotas([1e308, 1e308, 1e-9], 100) == [50, 50, 1]

@@ -28,7 +28,7 @@ def settings(folder, pairs, *overrides):
     train = write_pairs(folder / "train", pairs)
     base = [f"data.train={train}", f"data.dir={folder / 'shards'}", "data.vocab_size=500", "data.pack_tokens=200"]
     return load_config(
-        ["experiment=plain", *base, f"data.valid={write_pairs(folder / 'v', PAIRS[:3])}", *overrides]
+        ["experiment=plain", *base, f"data.valid={write_pairs(folder / 'v', generate()['valid'][:3])}", *overrides]
     ).data
 
 
@@ -58,7 +58,9 @@ def test_stock_webdataset_reads_every_pair_from_full_packs_of_like_length(tmp_pa
 
 
 def test_cleaning_drops_and_counts_and_the_rest_stays_aligned(tmp_path):
-    data = prepared(tmp_path, [PAIRS[0], ("", "leer"), *PAIRS[1:50], PAIRS[7], LONG, ("empty", " ")])
+    data = prepared(
+        tmp_path, [PAIRS[0], ("", "leer"), *PAIRS[1:50], PAIRS[7], LONG, ("empty", " ")], "data.max_ratio=null"
+    )
     assert sorted(data.pairs("train")) == sorted(PAIRS[:50])
     assert data.manifest.dropped == {"empty": 2, "duplicate": 1, "too long": 1}
 
@@ -106,8 +108,8 @@ def test_inputs_are_recognised_by_content(tmp_path):
 
 
 def test_jobs_that_share_a_folder_prepare_it_once(tmp_path, monkeypatch):
-    builds, build = [], prepare._build
-    monkeypatch.setattr(prepare, "_build", lambda *arguments: builds.append(1) or build(*arguments))
+    builds, build = [], prepare.Build
+    monkeypatch.setattr(prepare, "Build", lambda *arguments: builds.append(1) or build(*arguments))
     config = settings(tmp_path, PAIRS)
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda _: Preparation(config).run(), range(3)))

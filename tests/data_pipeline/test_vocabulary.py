@@ -27,7 +27,9 @@ def stock_model(sentences):
 
 @pytest.fixture(scope="module")
 def separate():
-    return Vocabulary.of_models(learn(ENGLISH, 400), learn(GERMAN, 400, "unigram"))
+    return Vocabulary.of_models(
+        learn([*map(str.encode, ENGLISH)], 400), learn([*map(str.encode, GERMAN)], 400, "unigram")
+    )
 
 
 @given(text=st.text(st.characters(codec="utf-8", exclude_characters="\0")), side=st.sampled_from(["source", "target"]))

@@ -74,9 +74,7 @@ class Translation:
     ) -> Evaluation:
         """Each rank takes every `ranks.size`-th pair, and all get the whole result."""
         examples = ranks.together(lambda: Examples.join(list(data.splits[split])))
-        sources, references = (
-            [data.vocabulary.decode(ids) for ids in examples[side].tolist()] for side in ("source", "target")
-        )
+        sources, references = map(list, zip(*ranks.together(lambda: list(data.pairs(split))), strict=True))
         mine = np.arange(ranks.rank, len(examples), ranks.size)
         losses = np.zeros(2)
         with torch.inference_mode():

@@ -1,0 +1,1 @@
+"""From a name in the config to files, and from their bytes to text."""

@@ -1,0 +1,67 @@
+"""A user's own WebDataset tar: for each pair, the members `KEY.en.txt` and `KEY.de.txt`, or `KEY.json`."""
+
+import json
+from collections.abc import Iterator
+from itertools import groupby, islice
+from typing import Any
+
+from polyhead.data_pipeline import limits
+from polyhead.data_pipeline.errors import InputError
+from polyhead.data_pipeline.inputs.archives import tar_entries
+from polyhead.data_pipeline.inputs.file import File
+from polyhead.data_pipeline.inputs.naming import is_note
+from polyhead.data_pipeline.inputs.reading import Pair, Reading
+from polyhead.data_pipeline.readers import records
+
+_LOOK_AT, _SMALL = 24, 1 << 16  # members, and their bytes
+_WHOLE_CORPORA = ("tsv", "csv", "jsonl", "tmx", "xlf", "xliff", "xml", "sgm", "gz", "bz2", "xz", "zst", "zip")
+
+
+def _split(name: str) -> tuple[str, str]:
+    """WebDataset's rule: the key runs to the first dot of the file's name."""
+    folder, _, base = name.rpartition("/")
+    key, _, field = base.partition(".")
+    return f"{folder}/{key}", field
+
+
+def _members(archive: File, largest: int) -> Iterator[tuple[str, bytes | None]]:
+    entries = ((entry.name.removeprefix("./"), content) for entry, content in tar_entries(archive, largest))
+    return ((name, content) for name, content in entries if not name.startswith(".") and "/." not in name)
+
+
+def is_webdataset(archive: File) -> bool:
+    """As against a tar of whole corpora, whose members have many lines each."""
+    single, others, keys = 0, 0, set()
+    for name, content in islice(_members(archive, _SMALL), _LOOK_AT):
+        if is_note(name):
+            continue
+        if content is None or name.lower().endswith(_WHOLE_CORPORA):
+            return False
+        keys.add(_split(name)[0])
+        if name.endswith(".json"):
+            one = content.lstrip().startswith(b"{") and b"\n{" not in content.strip() and b"[{" not in content
+        else:
+            one = b"\n" not in content.strip()
+        single, others = single + one, others + (not one)
+    return single > others and len(keys) > 1
+
+
+def read(file: File, reading: Reading) -> Iterator[Pair]:
+    return records.pairs(_samples(file, reading), file.name, reading)
+
+
+def _samples(file: File, reading: Reading) -> Iterator[dict[str, Any]]:
+    members = (member for member in _members(file, limits.LINE) if not is_note(member[0]))
+    for _, group in groupby(members, lambda member: _split(member[0])[0]):
+        sample: dict[str, Any] = {}
+        for name, content in group:
+            field, place = _split(name)[1], f"{file.name}/{name}"
+            if content is None:
+                raise limits.exceeded(place, "the member", limits.LINE, "bytes")
+            try:
+                text = content.decode(reading.encoding or "utf-8").removeprefix("\ufeff")
+                value = json.loads(text) if field.endswith("json") else text
+            except (ValueError, RecursionError) as error:
+                raise InputError(f"{place} is damaged, or is no text: {error}.") from None
+            sample |= value if field == "json" and isinstance(value, dict) else {field.removesuffix(".txt"): value}
+        yield sample

@@ -1,0 +1,38 @@
+"""A data folder in a screenful."""
+
+from collections.abc import Iterator
+
+from polyhead.data_pipeline.build import describe
+from polyhead.data_pipeline.manifest import Manifest
+
+
+def summary(record: Manifest, place: str) -> Iterator[str]:
+    origin, train = record.origin, record.splits["train"]
+    yield f"shards      {place}" + (" (generated corpus)" if record.generated else "")
+    yield f"languages   {origin['source_lang']} to {origin['target_lang']}"
+    yield f"vocabulary  {record.vocab_size:,} pieces"
+    for number, (name, pairs) in enumerate(record.corpora):
+        line = f"read        {pairs:,} pairs from {name}"
+        if train.pools:
+            pool = train.pools[number]
+            share = pool.quota / sum(other.quota for other in train.pools)
+            line += f"; {share:.1%} of training, {pool.quota / pool.packs:.2f} passes an epoch"
+        yield line
+    for name, split in record.splits.items():
+        tokens = ", ".join(f"{count:,} {side}" for side, count in split.tokens.items())
+        yield f"{name:12}{split.pairs:,} pairs; {tokens} tokens; {split.packs:,} packs in {len(split.shards):,} shards"
+        for side, (median, most, longest) in split.lengths.items():
+            mean = split.tokens[side] / split.pairs
+            yield f"  {side:10}tokens a text: mean {mean:.1f}, median {median}, 95% up to {most}, longest {longest:,}"
+    fill = max(train.tokens.values()) / train.packs / origin["pack_tokens"]
+    yield f"pack fill   {fill:.0%} on the fuller side"
+    yield f"dropped     {describe(record.dropped)}"
+    for rule, examples in record.examples.items():
+        yield f"  {rule}{'' if rule in record.dropped else ' (kept)'}, such as"
+        yield from (f"    {_short(source)}  ->  {_short(target)}" for source, target in examples)
+    yield from (f"warning     {warning}" for warning in record.warnings)
+
+
+def _short(text: str) -> str:
+    """Quoted, and with control characters spelt out, which a terminal would obey."""
+    return repr(text if len(text) <= 60 else text[:57] + "...")
