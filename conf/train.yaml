@@ -17,6 +17,8 @@ model:
   key_width: null
   value_width: null
   norm: post
+  activation: relu
+  output_bias: false
   dropout: 0.1
   attention_dropout: 0.0
   activation_dropout: 0.0
@@ -42,6 +44,9 @@ precision: auto
 decode:
   beam: 4
   alpha: 0.6
+  penalty: gnmt
+  split_sentences: true
+  max_source_length: 256
 
 log:
   every_steps: 50

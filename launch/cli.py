@@ -17,6 +17,14 @@ _COMMANDS = {
     "submit": "train through Slurm",
     "watch": "score a run's checkpoints as they appear",
     "translate": "translate text with a trained model",
+    "score": "give a model's log-probability of each pair of lines",
+    "evaluate": "score translations: BLEU, chrF and TER",
+    "compare": "test whether translations differ from a baseline's",
+    "average": "average a run's last checkpoints",
+    "export": "write a model for CTranslate2 or Hugging Face",
+    "import": "read a Hugging Face Marian model",
+    "attention": "draw a model's attention as a page",
+    "report": "show or compare runs on a page",
     "inspect": "show what is in shards, a run, a checkpoint or a model",
 }
 _USAGE = "usage: polyhead COMMAND [--help] ...\n\n" + "\n".join(f"  {name:11}{job}" for name, job in _COMMANDS.items())

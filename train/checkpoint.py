@@ -26,6 +26,7 @@ class State(BaseModel):
     step: int = 0
     position: int = 0  # in the data order
     seconds: float = 0.0  # of steps and periodic validation, over all starts
+    flops: float = 0.0  # of all steps so far
     best_score: float | None = None  # by `eval.metric`; a loss is negated
     best_step: int | None = None
     stale_validations: int = 0  # since the last one that improved on the best

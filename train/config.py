@@ -49,6 +49,10 @@ class ZeroConfig(Section):
 class DecodeConfig(Section):
     beam: PositiveInt
     alpha: Annotated[float, Field(ge=0, le=10)]
+    # Stored with every model, so a new key needs a default.
+    penalty: Literal["gnmt", "fairseq"] = "gnmt"
+    split_sentences: bool = True
+    max_source_length: Annotated[int, Field(ge=8)] = 256
 
 
 class LogConfig(Section):

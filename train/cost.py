@@ -29,6 +29,7 @@ class Cost:
         feed_forward = 2 * m.width * m.ffn_width + m.ffn_width + m.width + 2 * m.width
         return (
             (self.vocab_size + (4 if m.norm == "pre" else 0)) * m.width
+            + (self.vocab_size if m.output_bias else 0)
             + m.encoder_layers * (attention + feed_forward)
             + m.decoder_layers * (2 * attention + feed_forward)
         )

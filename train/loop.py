@@ -16,6 +16,7 @@ from polyhead.train.metrics import Speedometer
 from polyhead.train.profiling import profile
 from polyhead.train.reporter import Reporter
 from polyhead.train.session import Session
+from polyhead.train.tasks.translation import Evaluation
 
 _SAMPLES = 10
 # fp16 may need 16 skipped steps to halve its loss scale down to 1. A longer series will not recover.
@@ -43,6 +44,7 @@ def train(session: Session, reporter: Reporter | None, stop_requested: Callable[
             rate = config.optim.rate(state.step, spent, config.model.width)
             torch.manual_seed(mix(config.run.seed, state.step, ranks.rank))  # so a resumed run draws the same masks
             loss, tokens = engine.step(work.batches, work.tokens, rate), work.tokens
+            state.flops += work.flops
             speed.add(work.tokens, work.flops, work.waited)
             profiled()
 
@@ -61,12 +63,12 @@ def train(session: Session, reporter: Reporter | None, stop_requested: Callable[
             if logging or validating or saving or overdue or work.stop:
                 _check_health(session)
             if logging or validating:
-                row, samples = _figures(session, loss, tokens, rate) | speed.read(), []
+                row, result = _figures(session, loss, tokens, rate) | speed.read(), None
                 if validating:
                     with speed.paused():
-                        samples = _validate(session, row)
+                        result = _validate(session, row)
                 if reporter:
-                    reporter.log(row, samples)
+                    reporter.log(row, result.samples(_SAMPLES) if result else [], result.pages if result else [])
             every = config.checkpoint.every_steps
             if (state.step % every == 0) if every else overdue:
                 state.scheduled = [*state.scheduled, state.step][-config.checkpoint.keep_last :]
@@ -88,14 +90,15 @@ def _figures(session: Session, loss: torch.Tensor, tokens: int, rate: float) -> 
         "train/grad_norm": float(engine.guard.norm),
         "train/skipped_steps": int(engine.guard.skipped),
         "train/epoch": state.position / len(session.data.splits["train"]),
+        "train/flops": state.flops,
         "perf/minutes": state.seconds / 60,
         "perf/peak_memory_gb": peak_memory(session.ranks.device) / 1e9,
         **scale,
     }
 
 
-def _validate(session: Session, row: dict[str, Any]) -> list[tuple[str, str, str]]:
-    """Add the scores to `row`, note a new best, and return sample translations."""
+def _validate(session: Session, row: dict[str, Any]) -> Evaluation:
+    """Add the scores to `row`, and note a new best."""
     state = session.state
     result = session.evaluate(session.engine.weights(everywhere=True), "valid", session.config.eval.beam)
     row.update({f"valid/{name}": result.scores[name] for name in ("loss", "perplexity", "bleu", "chrf")})
@@ -105,7 +108,7 @@ def _validate(session: Session, row: dict[str, Any]) -> list[tuple[str, str, str
     state.stale_validations = 0 if score > best else state.stale_validations + 1
     if math.isfinite(score) and score >= best:  # of equals, the later has trained more
         state.best_score, state.best_step = score, state.step
-    return result.samples(_SAMPLES)
+    return result
 
 
 def _check_health(session: Session) -> None:

@@ -1,6 +1,8 @@
 """A model on disk: `config.json`, `model.safetensors` and the vocabulary. Checkpoints are such folders too."""
 
+import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -30,6 +32,8 @@ class Description(Section):
     target_lang: str
     decode: DecodeConfig
     trained_on_generated_text: bool = False
+    batch_tokens: int | None = None  # of a training step
+    imported_from: str | None = None
 
     @classmethod
     def load(cls, folder: Path) -> "Description":
@@ -48,6 +52,31 @@ class Description(Section):
             model = Seq2Seq(self.model, self.vocab_size)
         model.load_state_dict(weights, assign=True)
         return model.to(device, torch.float32).requires_grad_(False).eval()
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """A model folder in memory, checked: its three files belong together."""
+
+    description: Description
+    model: Seq2Seq
+    vocabulary: Vocabulary
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "StoredModel":
+        """`path` is a run folder, a checkpoint or a model folder."""
+        folder = find_model(Path(path).expanduser())
+        description, vocabulary = Description.load(folder), Vocabulary.load(folder)
+        if len(vocabulary) != description.vocab_size:
+            raise InputError(f"the vocabulary in {folder} does not belong to its model.")
+        try:
+            model = description.build(load_tensors(folder / WEIGHTS), torch.device("cpu"))
+        except RuntimeError:
+            raise InputError(f"{folder / WEIGHTS} does not hold the model that {CONFIG} describes.") from None
+        for name, weight in model.state_dict().items():
+            if not weight.sum().isfinite():
+                raise InputError(f"{folder / WEIGHTS} is damaged: {name} holds numbers that are not finite.")
+        return cls(description, model, vocabulary)
 
 
 def save_model(folder: Path, description: Description, weights: dict[str, Tensor], vocabulary: Vocabulary) -> None:

@@ -16,9 +16,9 @@ class Reporter:
         self.tracker = Tracker(config, run_id, facts)
         self.progress = Progress(config.train.spent(state.step, state.seconds))
 
-    def log(self, row: Mapping[str, Any], samples: Sequence[Sequence[str]]) -> None:
+    def log(self, row: Mapping[str, Any], samples: Sequence[Sequence[str]], pages: Sequence[str]) -> None:
         self._metrics.append(row)
-        self.tracker.log(row, samples)
+        self.tracker.log(row, samples, pages)
         self.progress.show(row)
 
     def close(self, exit_code: int) -> None:

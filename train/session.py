@@ -36,6 +36,7 @@ class Session:
             target_lang=data.languages[1],
             decode=config.decode,
             trained_on_generated_text=data.manifest.generated,
+            batch_tokens=config.train.batch_tokens,
         )
         self.step_packs = packs_in_step(data.manifest.splits["train"], config.train.batch_tokens)
         self.micro_batch_tokens = self._micro_batch_tokens()

@@ -85,7 +85,7 @@ class Tracker:
             # W&B drops steps that go backwards, as they do after a resume, so plots follow a step of our own.
             self._run.define_metric("*", step_metric="step")
 
-    def log(self, row: Mapping[str, Any], samples: Sequence[Sequence[str]] = ()) -> None:
+    def log(self, row: Mapping[str, Any], samples: Sequence[Sequence[str]] = (), pages: Sequence[str] = ()) -> None:
         if self._run is None:
             return
         with self._guarded():
@@ -93,7 +93,8 @@ class Tracker:
                 columns: list[Any] = ["source", "reference", "translation"]
                 with suppress(Exception):  # the figures matter more than the table
                     table = self._wandb.Table(columns, [list(sample) for sample in samples])
-                    self._run.log({**row, "valid/samples": table})
+                    drawn = {f"valid/attention_{n}": self._wandb.Html(p, inject=False) for n, p in enumerate(pages, 1)}
+                    self._run.log({**row, "valid/samples": table, **drawn})
                     return
             self._run.log(dict(row))
 

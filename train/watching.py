@@ -73,7 +73,7 @@ class _Scorer:
         result = task.evaluate(model, about, self._data, "valid", self._ranks, self._beam, smoothing)
         row = {"step": step, **{f"valid/{key}": result.scores[key] for key in ("loss", "perplexity", "bleu", "chrf")}}
         self._file.append(row)
-        self._tracker.log(row, result.samples(10))
+        self._tracker.log(row, result.samples(10), result.pages)
         self.scored.add(step)
         return row
 

@@ -1,56 +1,77 @@
-"""Translate text, one sentence a line."""
+"""Translate text: one line out for each line in."""
 
 import argparse
-import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
 
 from polyhead.data_pipeline.errors import InputError
-from polyhead.data_pipeline.files import whole_file
-from polyhead.data_pipeline.readers.text import decode_lines, read_lines
-
-_WINDOW = 2000  # lines that are read, sorted by length and translated together
+from polyhead.launch.commands import flags, inputs
+from polyhead.launch.commands.glossary_file import read_glossary
+from polyhead.launch.commands.outputs import output_file
+from polyhead.train.translating.lines import Answer, Line, warned
 
 
 def main(arguments: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser("polyhead translate", description=__doc__)
-    parser.add_argument("model", metavar="MODEL", help="a run folder, a checkpoint folder or a model folder")
-    parser.add_argument("-i", "--input", type=Path, metavar="FILE", help="plain or gzipped (default: stdin)")
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="written whole (default: stdout)")
-    parser.add_argument("--beam", type=int, metavar="N", help="1 is greedy (default: the run's decode.beam)")
-    parser.add_argument("--alpha", type=float, metavar="A", help="of the length penalty (default: decode.alpha)")
-    parser.add_argument("--batch-tokens", type=int, metavar="N", help="source tokens in a batch")
-    parser.add_argument("--device", metavar="D", help="cpu, cuda, cuda:1, ... (default: a GPU if there is one)")
-    options = parser.parse_args(arguments)
-    from polyhead.train.translator import Translator
+    options = _parser().parse_intermixed_args(arguments)
+    from polyhead.launch.commands.loading import load
 
-    translator = Translator.load(options.model, device=options.device)
-    lines = read_lines(options.input) if options.input else decode_lines(sys.stdin.buffer, "the input")
-    window = 1 if not options.input and sys.stdin.isatty() else _WINDOW
-    with _output(options.output) as output:
-        while texts := list(islice(lines, window)):
-            done = translator.translate(
-                texts, beam=options.beam, alpha=options.alpha, batch_tokens=options.batch_tokens
-            )
-            output.write("".join(line + "\n" for line in done).encode())
+    answering = load(options.models, options.device)
+    given = {name: getattr(options, name) for name in ("nbest", "sample", "temperature", "top_k", "top_p", "seed")}
+    if options.glossary:
+        about = answering.description
+        given["glossary"] = read_glossary(options.glossary, about.source_lang, about.target_lang)
+    checked = answering.options(**given, **flags.search_options(options))
+    with output_file(options.output, [options.input, options.prefix_file, options.glossary]) as output:
+        for answer in warned(answering.answers(_lines(options), checked)):
+            output.write((_listed(answer) if options.nbest else answer.translations[0].text + "\n").encode())
             output.flush()
     return 0
 
 
-@contextmanager
-def _output(path: Path | None) -> Iterator[BinaryIO]:
-    if path is None:
-        yield sys.stdout.buffer
-        return
-    try:
-        if path.exists() and not path.is_file():  # a pipe or a device must be written to, not replaced
-            with path.open("wb") as file:
-                yield file
-        else:
-            with whole_file(path.resolve()) as partial, partial.open("wb") as file:
-                yield file
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}.") from None
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("polyhead translate", description=__doc__)
+    add = parser.add_argument
+    add("models", nargs="+", metavar="MODEL", help=f"{flags.MODEL_HELP}; several make an ensemble")
+    add("-i", "--input", type=Path, metavar="FILE", help="plain or compressed (default: stdin)")
+    add("-o", "--output", type=Path, metavar="FILE", help="written whole (default: stdout)")
+    add("--nbest", type=int, metavar="N", help="N lines for each: INDEX ||| TEXT ||| logprob= L ||| SCORE")
+    flags.add_search(parser)
+
+    add = parser.add_argument_group("sampling", "Any of the first four samples instead of searching.").add_argument
+    add("--sample", action="store_true", default=None, help="draw from the model's whole distribution")
+    add("--temperature", type=float, metavar="T", help="below 1 is safer, and 0 is greedy (default: 1)")
+    add("--top-k", type=int, metavar="K", help="draw among the K likeliest tokens")
+    add("--top-p", type=float, metavar="P", help="draw among the fewest tokens that hold P of the probability")
+    add("--seed", type=int, metavar="N", help="(default: 1)")
+
+    constraints = parser.add_argument_group("constraints")
+    add = constraints.add_mutually_exclusive_group().add_argument
+    add("--prefix", default="", metavar="TEXT", help="how every translation must start")
+    add("--prefix-file", type=Path, metavar="FILE", help="a prefix, or a blank line, for each line of the input")
+    add = constraints.add_argument
+    add("--require", action="append", default=[], metavar="TERM", help="in every translation; may be repeated")
+    add("--glossary", type=Path, metavar="FILE", help="a table of source terms and the translations that they require")
+    return parser
+
+
+def _lines(options: argparse.Namespace) -> Iterator[Line | None]:
+    prefixes = inputs.lines(options.prefix_file) if options.prefix_file else None
+    number = 0
+    for text in inputs.lines_and_pauses(options.input):
+        if text is None:
+            yield None
+            continue
+        number += 1
+        if (prefix := next(prefixes, None) if prefixes else options.prefix) is None:
+            raise InputError(f"{options.prefix_file} has {number - 1:,} lines, and the input has more.")
+        yield Line(number, text, prefix, options.require)
+    if prefixes and (more := sum(1 for _ in prefixes)):
+        raise InputError(f"{options.prefix_file} has {number + more:,} lines, and the input has {number:,}.")
+
+
+def _listed(answer: Answer) -> str:
+    """The n-best format of Moses and Marian."""
+    return "".join(
+        f"{answer.line.number - 1} ||| {t.text} ||| logprob= {t.log_probability:.6f} ||| {t.score:.6f}\n"
+        for t in answer.translations
+    )

@@ -1,5 +1,6 @@
 """The commands, run as a user runs them."""
 
+import gzip
 import json
 import os
 import shutil
@@ -88,8 +89,8 @@ def test_translate_writes_its_file_whole_or_not_at_all(quickstart, tmp_path, cap
     arguments = ["translate", str(quickstart[0] / "checkpoints/step-400"), "-i", str(source), "-o", str(output)]
     source.write_text("The dog sees a cat.\n")
     assert main([*arguments, "--beam", "1"]) == 0
-    source.write_bytes(b"The cat sees a dog.\n\xff\n")
-    assert main(arguments) == 2 and "line 2" in capsys.readouterr().err
+    source.write_bytes(gzip.compress(b"The cat sees a dog.\n")[:-9])
+    assert main(arguments) == 2 and "cannot read" in capsys.readouterr().err
     assert output.read_text() == "Der Hund sieht eine Katze.\n" and len(list(tmp_path.iterdir())) == 2
 
 

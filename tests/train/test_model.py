@@ -116,7 +116,10 @@ def test_parameter_counts_follow_the_formula(name, d, f, millions):
     assert Cost(config, 37000).parameters == expected and round(expected / 1e6, 1) == millions
 
 
-@pytest.mark.parametrize("changes", [{}, {"norm": "pre", "heads": 3, "key_width": 5, "value_width": 7}])
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"norm": "pre", "heads": 3, "key_width": 5, "value_width": 7}, {"activation": "swish", "output_bias": True}],
+)
 def test_cached_decoding_is_the_full_pass(changes):
     model = make(**changes).double().eval()
     sources, targets = rows(7, 2, 11), torch.stack(rows(6, 6, 6))

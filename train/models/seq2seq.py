@@ -1,5 +1,6 @@
 """The encoder-decoder Transformer of Vaswani et al., 2017."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,11 +9,15 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from polyhead.data_pipeline.batch import Batch, Layout
+from polyhead.data_pipeline.vocab import BOS
 from polyhead.train.kernels import PORTABLE, Kernels
 from polyhead.train.nn.blocks import DecoderBlock, EncoderBlock, Norm
 from polyhead.train.nn.cache import Cache
 from polyhead.train.nn.config import ModelConfig
 from polyhead.train.nn.positions import sinusoids
+from polyhead.train.nn.recording import recorded_weights
+
+_FORCED_ROWS = 512  # whose logits exist at once
 
 
 class Seq2Seq(nn.Module):
@@ -23,6 +28,7 @@ class Seq2Seq(nn.Module):
         self.config, self.kernels, self.recompute = config, kernels, recompute
         # One matrix embeds both languages and projects to the output.
         self.embedding = nn.Parameter(torch.randn(vocab_size, config.width) * config.width**-0.5)
+        self.output_bias = nn.Parameter(torch.zeros(vocab_size)) if config.output_bias else None
         self.encoder = nn.ModuleList(EncoderBlock(config, kernels) for _ in range(config.encoder_layers))
         self.decoder = nn.ModuleList(DecoderBlock(config, kernels) for _ in range(config.decoder_layers))
         self.encoder_norm, self.decoder_norm = (
@@ -34,7 +40,11 @@ class Seq2Seq(nn.Module):
         source = batch.layouts["source"]
         memory = self.encode(batch.tensors["source"], source)
         x = self.decode(batch.tensors["previous"], batch.layouts["previous"], memory, source)
-        return self.kernels.smoothed_loss(x, self.embedding, batch.tensors["labels"], smoothing)
+        weight: Tensor = self.embedding
+        if self.output_bias is not None:
+            # The loss kernels take no bias, so it is one more column; seven of zeros keep the rows aligned on a GPU.
+            x, weight = F.pad(x, (0, 8), value=1.0), torch.cat([weight, F.pad(self.output_bias[:, None], (0, 7))], 1)
+        return self.kernels.smoothed_loss(x, weight, batch.tensors["labels"], smoothing)
 
     def encode(self, tokens: Tensor, layout: Layout) -> Tensor:
         x = self._embed(tokens, layout)
@@ -52,7 +62,32 @@ class Seq2Seq(nn.Module):
         return self.decoder_norm(x)
 
     def log_probabilities(self, x: Tensor) -> Tensor:
-        return F.linear(x, self.embedding).log_softmax(-1, dtype=torch.promote_types(x.dtype, torch.float32))
+        logits = F.linear(x, self.embedding, self.output_bias)
+        return logits.log_softmax(-1, dtype=torch.promote_types(x.dtype, torch.float32))
+
+    def start(self, sources: Sequence[Sequence[int]]) -> "Decoding":
+        return Decoding(self, *self._read(sources))
+
+    def forced(self, sources: Sequence[Sequence[int]], targets: Sequence[Sequence[int]]) -> Tensor:
+        """The log-probability of each token of the targets, end to end."""
+        x = self.decode(*self._pack([[BOS, *target[:-1]] for target in targets]), *self._read(sources))
+        chunks = zip(x.split(_FORCED_ROWS), self._pack(targets)[0].split(_FORCED_ROWS), strict=True)
+        return torch.cat([self.log_probabilities(rows).gather(1, labels[:, None])[:, 0] for rows, labels in chunks])
+
+    def attention(self, source: Sequence[int], target: Sequence[int]) -> dict[str, list[Tensor]]:
+        """One pair's attention weights: for each kind, a [heads, queries, keys] for each layer."""
+        with recorded_weights(self) as weights:
+            self.forced([source], [target])
+        return weights
+
+    def _pack(self, sequences: Sequence[Sequence[int]]) -> tuple[Tensor, Layout]:
+        device = self.embedding.device
+        layout = Layout.of([len(sequence) for sequence in sequences]).map(lambda tensor: tensor.to(device))
+        return torch.tensor([token for sequence in sequences for token in sequence], device=device), layout
+
+    def _read(self, sources: Sequence[Sequence[int]]) -> tuple[Tensor, Layout]:
+        tokens, layout = self._pack(sources)
+        return self.encode(tokens, layout), layout
 
     def _embed(self, tokens: Tensor, place: Layout | Cache) -> Tensor:
         x = F.embedding(tokens, self.embedding)
@@ -68,3 +103,18 @@ class Seq2Seq(nn.Module):
             # The other kind compares the shapes of saved parameters, which ZeRO stage 3 empties in between.
             return checkpoint(block, *arguments, use_reentrant=True)
         return block(*arguments)
+
+
+class Decoding:
+    """A batch of sources being translated: the `Decoder` that a search drives."""
+
+    def __init__(self, model: Seq2Seq, memory: Tensor, layout: Layout) -> None:
+        self._model, self._memory, self._layout, self._cache = model, memory, layout, Cache()
+
+    def step(self, tokens: Tensor) -> Tensor:
+        x = self._model.decode(tokens.to(self._memory.device), self._cache, self._memory, self._layout)
+        return self._model.log_probabilities(x)
+
+    def select(self, hypotheses: Tensor, sentences: Tensor | None) -> None:
+        device = self._memory.device
+        self._cache.select(hypotheses.to(device), None if sentences is None else sentences.to(device))

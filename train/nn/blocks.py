@@ -17,18 +17,24 @@ from polyhead.train.nn.attention import CrossAttention, SelfAttention
 from polyhead.train.nn.cache import Cache
 from polyhead.train.nn.config import ModelConfig
 
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"gelu": F.gelu, "swish": F.silu}
+
 
 class FeedForward(nn.Module):
     def __init__(self, config: ModelConfig, kernels: Kernels) -> None:
         super().__init__()
-        self.dropout, self.kernels = config.activation_dropout, kernels
+        self.activation, self.dropout, self.kernels = config.activation, config.activation_dropout, kernels
         self.w1 = nn.Parameter(nn.init.xavier_uniform_(torch.empty(config.ffn_width, config.width)))
         self.b1 = nn.Parameter(torch.zeros(config.ffn_width))
         self.w2 = nn.Parameter(nn.init.xavier_uniform_(torch.empty(config.width, config.ffn_width)))
         self.b2 = nn.Parameter(torch.zeros(config.width))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.kernels.feed_forward(x, self.w1, self.b1, self.w2, self.b2, self.dropout if self.training else 0.0)
+        dropout = self.dropout if self.training else 0.0
+        if self.activation == "relu":
+            return self.kernels.feed_forward(x, self.w1, self.b1, self.w2, self.b2, dropout)
+        hidden = _ACTIVATIONS[self.activation](F.linear(x, self.w1, self.b1))
+        return F.linear(self.kernels.dropout_add(hidden, None, dropout), self.w2, self.b2)
 
 
 class Norm(nn.Module):

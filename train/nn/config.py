@@ -18,6 +18,8 @@ class ModelConfig(Section):
     key_width: PositiveInt | None = None
     value_width: PositiveInt | None = None
     norm: Literal["post", "pre"] = "post"
+    activation: Literal["relu", "gelu", "swish"] = "relu"
+    output_bias: bool = False
     dropout: Rate = 0.0
     attention_dropout: Rate = 0.0
     activation_dropout: Rate = 0.0

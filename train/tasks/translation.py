@@ -1,12 +1,12 @@
 """Translation: pairs in, BLEU and chrF out."""
 
+import hashlib
 import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from sacrebleu.metrics import BLEU, CHRF
 
 from polyhead.data_pipeline.batch import IGNORE, Batch, Layout
 from polyhead.data_pipeline.dataset import Dataset
@@ -17,12 +17,15 @@ from polyhead.train.kernels import Kernels
 from polyhead.train.model_folder import Description
 from polyhead.train.models.seq2seq import Seq2Seq
 from polyhead.train.nn.config import ModelConfig
+from polyhead.train.pages.attention import attention_page
 from polyhead.train.ranks import Ranks
-from polyhead.train.translator import Translator
+from polyhead.train.scoring.metrics import Scorer
+from polyhead.train.scoring.paper import paper_bleu, paper_test_set
+from polyhead.train.translating.answering import Answering
+from polyhead.train.translating.lines import Line
 
 _LOSS_BATCH_TOKENS = 2048
-# sacreBLEU's defaults for Japanese and Korean need MeCab. The signature shows which tokenizer a score used.
-_TOKENIZERS = {"zh": "zh", "ja": "char", "ko": "char"}
+_PAGES, _LONGEST_DRAWN = 3, 48
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Evaluation:
     sources: list[str]
     references: list[str]
     hypotheses: list[str]
+    pages: list[str]  # of attention, for the same few sentences each time; on the first rank only
 
     def samples(self, count: int) -> list[tuple[str, str, str]]:
         """Source, reference and translation of the same evenly spread lines each time."""
@@ -80,23 +84,26 @@ class Translation:
         with torch.inference_mode():
             for part in examples.take(mine).cut(_LOSS_BATCH_TOKENS):
                 losses += [float(loss) for loss in model(self.collate(part).to(ranks.device), smoothing)]
-        translations = Translator(model, data.vocabulary, about).translate([sources[i] for i in mine], beam=beam)
+        answering = Answering([model], data.vocabulary, about)
+        answers = answering.answers((Line(i + 1, sources[i]) for i in mine.tolist()), answering.options(beam=beam))
+        translations = [answer.translations[0].text for answer in answers]
 
         hypotheses = [""] * len(examples)
         for rank, share in enumerate(ranks.gather(translations)):
             hypotheses[rank :: ranks.size] = share
         loss, plain = (ranks.table(losses.tolist()).sum(0) / len(examples["target"].tokens)).tolist()
         scores = {"loss": loss, "perplexity": math.exp(min(plain, 700)), "beam": beam, "sentences": len(examples)}
-        scores |= ranks.first(lambda: score(hypotheses, references, about.target_lang))
-        return Evaluation(scores, sources, references, hypotheses)
+        scores |= ranks.first(lambda: _score(hypotheses, references, about.target_lang, split))
+        short = np.flatnonzero(examples["source"].lengths <= _LONGEST_DRAWN)
+        drawn = short[:: max(1, len(short) // _PAGES)][: _PAGES if ranks.is_first and split == "valid" else 0]
+        pages = [attention_page(model, data.vocabulary, sources[i], hypotheses[i]) for i in drawn]
+        return Evaluation(scores, sources, references, hypotheses, pages)
 
 
-def score(hypotheses: list[str], references: list[str], language: str) -> dict[str, Any]:
-    tokenizer = _TOKENIZERS.get(language.lower().replace("_", "-").split("-")[0], "13a")
-    bleu, chrf = BLEU(tokenize=tokenizer, force=True), CHRF()
-    return {
-        "bleu": bleu.corpus_score(hypotheses, [references]).score,
-        "chrf": chrf.corpus_score(hypotheses, [references]).score,
-        "signature": str(bleu.get_signature()),
-        "chrf_signature": str(chrf.get_signature()),
-    }
+def _score(hypotheses: list[str], references: list[str], language: str, split: str) -> dict[str, Any]:
+    scores = Scorer([references], language, ["bleu", "chrf"]).summary(hypotheses)
+    scores["references"] = hashlib.sha256("\n".join(sorted(references)).encode()).hexdigest()[:16]  # names the set
+    if split == "test":  # which is scored once, so the Moses tokenizer's seconds do not matter
+        scores["paper_bleu"] = paper_bleu(hypotheses, [references], language)
+        scores["paper_test_set"] = paper_test_set(references)
+    return scores

@@ -1,0 +1,47 @@
+"""Average the weights of a run's last checkpoints into a model."""
+
+import argparse
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from polyhead.data_pipeline.errors import InputError
+from polyhead.launch.commands import flags
+from polyhead.launch.commands.outputs import check_free, output_folder
+
+log = logging.getLogger(__name__)
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser("polyhead average", description=__doc__)
+    parser.add_argument("run", type=Path, metavar="RUN")
+    parser.add_argument("--last", type=int, required=True, metavar="N", help="how many checkpoints")
+    flags.add_output(parser, "DIR")
+    options = parser.parse_args(arguments)
+    if options.last < 1:
+        raise InputError("--last must be 1 or more.")
+    check_free(options.output)
+    from polyhead.train import checkpoint, model_folder
+
+    folders = model_folder.checkpoint_folders(options.run)
+    if not folders:
+        raise InputError(
+            f"{options.run} holds no checkpoints." if options.run.exists() else f"there is no folder {options.run}."
+        )
+    if len(folders) < options.last:
+        raise InputError(
+            f"--last {options.last} is more than the {len(folders)} checkpoints of {options.run}, at steps "
+            f"{', '.join(map(str, folders))}. Training keeps as many as checkpoint.keep_last says."
+        )
+    steps = list(folders)[-options.last :]
+    total: dict[str, Any] = {}
+    for step in steps:
+        checkpoint.read_state(folders[step], verify=True)
+        stored = model_folder.StoredModel.load(folders[step])
+        total = {name: weight + total.get(name, 0) for name, weight in stored.model.state_dict().items()}
+    mean = {name: weight / len(steps) for name, weight in total.items()}
+    with output_folder(options.output) as folder:
+        model_folder.save_model(folder, stored.description, mean, stored.vocabulary)
+    log.info("%s is the average of steps %s", options.output, ", ".join(map(str, steps)))
+    return 0

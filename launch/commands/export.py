@@ -1,0 +1,34 @@
+"""Write a model in another library's format, with its tokenizer and a model card, to run without Polyhead."""
+
+import argparse
+import importlib
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from polyhead.launch.commands import flags
+from polyhead.launch.commands.outputs import check_free, output_folder
+
+log = logging.getLogger(__name__)
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser("polyhead export", description=__doc__)
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help=flags.MODEL_HELP)
+    add("--format", required=True, choices=["ctranslate2", "huggingface"])
+    add("--precision", default="fp32", choices=["fp32", "fp16", "int8"], help="of the weights (default: fp32)")
+    flags.add_output(parser, "DIR")
+    options = parser.parse_args(arguments)
+    check_free(options.output)
+    from polyhead.train.model_folder import StoredModel, find_model
+    from polyhead.train.run_folder import RunFolder
+
+    source = find_model(options.model.expanduser()).resolve()
+    results = RunFolder(source.parent).results() if source.name == "model" else None  # they score no other folder
+    stored = StoredModel.load(options.model)
+    exporter = importlib.import_module(f"polyhead.train.exchange.to_{options.format}")
+    with output_folder(options.output) as folder:
+        exporter.export(stored, folder, options.precision, results or {})
+    log.info("%s shows how to use the export", options.output / "README.md")
+    return 0

@@ -1,0 +1,55 @@
+"""Flags that several commands share."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+MODEL_HELP = "a run folder, a checkpoint folder or a model folder"
+_SEARCH = ("beam", "alpha", "penalty", "min_length", "max_length", "no_repeat_ngram", "split_sentences", "batch_tokens")
+
+
+def add_output(parser: argparse.ArgumentParser, metavar: str) -> None:
+    what = "a new or empty folder" if metavar == "DIR" else "the file to write"
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar=metavar, help=what)
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--batch-tokens", type=int, metavar="N", help="source tokens in a batch")
+    parser.add_argument("--device", metavar="D", help="cpu, cuda, cuda:1, ... (default: a GPU if there is one)")
+
+
+def add_search(parser: argparse.ArgumentParser) -> None:
+    add_device(parser)
+    add = parser.add_argument_group("search", "The defaults are the model's decode settings.").add_argument
+    add("--beam", type=int, metavar="N", help="1 is greedy")
+    add("--alpha", type=float, metavar="A", help="the exponent of the length penalty; 0 is none")
+    add("--penalty", choices=["gnmt", "fairseq"], help="((5 + length) / 6)^A, or length^A")
+    add("--min-length", type=int, metavar="N", help="in tokens (default: 1)")
+    add("--max-length", type=int, metavar="N", help="in tokens (default: the source's and 50 more)")
+    add("--no-repeat-ngram", type=int, metavar="N", help="never write the same N tokens twice")
+    add("--split-sentences", action=argparse.BooleanOptionalAction, help="translate a line's sentences one at a time")
+
+
+def search_options(options: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in _SEARCH}
+
+
+def add_scoring(parser: argparse.ArgumentParser, metrics: list[str]) -> None:
+    add = parser.add_argument
+    add("--target-lang", metavar="L", help="picks the tokenizer (default: the model's, or by the reference's script)")
+    add("--tokenize", choices=["13a", "intl", "zh", "char", "ja-mecab", "ko-mecab", "none"], help="BLEU's, outright")
+    add(
+        "--metrics",
+        type=_metrics,
+        default=metrics,
+        metavar="LIST",
+        help=f"of bleu,chrf,ter (default: {','.join(metrics)})",
+    )
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def _metrics(text: str) -> list[str]:
+    names = text.lower().split(",")
+    if not set(names) <= {"bleu", "chrf", "ter"}:
+        raise argparse.ArgumentTypeError(f"{text} is no list like bleu,chrf,ter")
+    return names

@@ -1,0 +1,22 @@
+"""Show one run, or compare many, on one self-contained page: scores, settings, curves, speed and samples."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from polyhead.launch.commands import flags
+from polyhead.launch.commands.outputs import output_file
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser("polyhead report", description=__doc__)
+    parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="a run, or a folder that holds runs")
+    flags.add_output(parser, "PAGE.html")
+    options = parser.parse_intermixed_args(arguments)
+    from polyhead.train.pages.report import report_page
+    from polyhead.train.pages.runs import find_runs
+
+    page = report_page(find_runs(options.runs))
+    with output_file(options.output) as output:
+        output.write(page.encode())
+    return 0

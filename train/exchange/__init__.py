@@ -1,0 +1,1 @@
+"""Models to and from other libraries' formats, one file each."""

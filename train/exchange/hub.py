@@ -1,0 +1,74 @@
+"""The files of a Hugging Face model: in a folder, or fetched from the hub as they are needed."""
+
+import json
+import pickle
+import re
+import struct
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from polyhead.data_pipeline.errors import InputError
+from polyhead.data_pipeline.extras import require
+from polyhead.train.model_folder import load_tensors
+
+
+class Repository:
+    def __init__(self, name: str) -> None:
+        self.name, folder = name, Path(name).expanduser()
+        self._folder = folder if folder.is_dir() else None
+        if folder.is_file():
+            raise InputError(f"{name} is a file. Name the model's folder.")
+        if not self._folder and not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name, re.ASCII):
+            raise InputError(f"there is no folder {name}, and no model of the hub can have that name.")
+
+    @property
+    def title(self) -> str:
+        """What a model card may say of it, which is not where it lay on somebody's disk."""
+        return self._folder.resolve().name if self._folder else self.name
+
+    def find(self, file: str) -> Path | None:
+        if self._folder:
+            return self._folder / file if (self._folder / file).is_file() else None
+        hub, errors = require("huggingface_hub", "huggingface"), require("huggingface_hub.errors", "huggingface")
+        try:
+            return Path(hub.hf_hub_download(self.name, file))
+        except Exception as error:  # its HTTP client's errors come through, and differ between releases
+            if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, errors.LocalEntryNotFoundError):
+                return None
+            reason = next((line for line in str(error).splitlines() if line.strip()), type(error).__name__)
+            raise InputError(f"{self.name} is no folder, and its {file} cannot be had from the hub: {reason}") from None
+
+    def read(self, file: str) -> bytes:
+        if (path := self.find(file)) is None:
+            raise InputError(f"{self.name} has no {file}.")
+        try:
+            return path.read_bytes()
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}.") from None
+
+    def record(self, file: str, *, optional: bool = False) -> dict[str, Any]:
+        if optional and self.find(file) is None:
+            return {}
+        try:
+            record = json.loads(self.read(file))
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"the {file} of {self.name} is damaged: {error}.") from None
+        if not isinstance(record, dict):
+            raise InputError(f"the {file} of {self.name} is damaged: it holds no JSON object.")
+        return record
+
+    def weights(self) -> dict[str, Tensor]:
+        if path := self.find("model.safetensors"):
+            return load_tensors(path)
+        if (path := self.find("pytorch_model.bin")) is None:
+            raise InputError(f"{self.name} has neither model.safetensors nor pytorch_model.bin.")
+        try:  # most OPUS-MT models come only as a pickle; `weights_only` runs none of its code
+            weights = torch.load(path, map_location="cpu", weights_only=True)
+        except (pickle.UnpicklingError, struct.error, OSError, EOFError, RuntimeError, ValueError, LookupError):
+            weights = None
+        if not isinstance(weights, dict) or not all(isinstance(weight, Tensor) for weight in weights.values()):
+            raise InputError(f"{path} is damaged, or holds more than weights, which would be unsafe to load.")
+        return weights

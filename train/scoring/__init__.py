@@ -1,0 +1,1 @@
+"""Scores of translations against references. Nothing here imports torch."""
