@@ -1,6 +1,7 @@
 """Which side a language code, a language's name or a text belongs to."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
@@ -11,7 +12,7 @@ _ENOUGH, _MOST = 30, 4000  # characters for telling a text's language
 
 
 def _normal(code: str) -> str:
-    return code.strip().casefold().replace("_", "-")
+    return unicodedata.normalize("NFKC", code).strip().rstrip(".").casefold().replace("_", "-")
 
 
 @lru_cache(4096)

@@ -180,6 +180,8 @@ class FileSystem(Server):
     def errors(self, url: str) -> Iterator[None]:
         try:
             yield
+        except Failure:
+            raise
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(f"there is no {shown(url)}.") from None
         except Exception as error:  # each store has errors of its own

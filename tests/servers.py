@@ -27,7 +27,7 @@ class _Files(BaseHTTPRequestHandler):
     def do_GET(self):
         server, path = self.server, self.server.folder / self.path.partition("?")[0].lstrip("/")
         if not path.is_file():
-            return self.send_error(404)
+            return self.send_error(server.absent)
         data = path.read_bytes()
         asked = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")) if server.ranges else None
         start, stop = (int(asked[1]), min(len(data), int(asked[2] or len(data)) + 1)) if asked else (0, len(data))
@@ -53,6 +53,7 @@ class _Files(BaseHTTPRequestHandler):
 def web_server(folder):
     """`fault(size)` may answer "cut" or "busy" for a request; `sent` lists each answer's file, start and size."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), _Files)
+    server.absent = 404
     server.folder, server.ranges, server.sent, server.fault = folder, True, [], lambda size: None
     return _serving(server)
 

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Protocol
@@ -101,10 +101,12 @@ def locate(name: str, languages: Languages | None, cache: Path) -> Place:
     try:
         if (split := _ARCHIVE.fullmatch(name)) and tree.is_file(split[1]):
             return Place([fetch(split[1])], split[2])
-        names = select(name, tree, languages) or _missing(name, languages)
+        names = select(name, tree, languages)
     except remote.Unreachable as error:
         raise InputError(str(error)) from None
-    return Place([fetch(one) for one in dict.fromkeys(names)])
+    if not names and isinstance(tree, _Web) and tree.refusals:
+        raise tree.refusals[0]
+    return Place([fetch(one) for one in dict.fromkeys(names or _missing(name, languages))])
 
 
 class _Disk:
@@ -175,11 +177,16 @@ class _Web:
     server: remote.Server
     languages: Languages | None
     cache: Path
+    refusals: list[InputError] = field(default_factory=list)
 
     def is_file(self, name: str) -> bool:
         if _BRACES.search(name):
             return False
-        return place_of(name, self.cache).exists() or self.server.stat(name) is not None
+        try:
+            return place_of(name, self.cache).exists() or self.server.stat(name) is not None
+        except remote.Refused as refusal:  # a bucket answers so for a name that it lacks, such as a prefix
+            self.refusals.append(refusal)
+            return False
 
     def beside(self, name: str) -> list[str]:
         if self.languages is None or _BRACES.search(name):
@@ -192,12 +199,7 @@ class _Web:
         else:
             tries = [[f"{name}.{code}{ending}" for ending in ("", *naming.COMPRESSED)] for code in codes]
         tries = [sorted(urls, key=lambda url: not place_of(url, self.cache).exists()) for urls in tries]
-        return [url for urls in tries for url in islice(filter(self._has, urls), 1)]
-
-    def _has(self, url: str) -> bool:
-        with suppress(remote.Refused):  # as a bucket answers for a name that it lacks
-            return self.is_file(url)
-        return False
+        return [url for urls in tries for url in islice(filter(self.is_file, urls), 1)]
 
     def under(self, name: str) -> list[str]:
         return []

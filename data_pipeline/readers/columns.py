@@ -18,6 +18,7 @@ _ROLES = (
 )
 _FILLERS = {"text", "txt", "string", "sentence", "sentences", "sent", "segment", "term", "phrase", "words", "content"}
 _LANGUAGE_WORDS = {"lang", "language", "locale", "code"}
+_GLUED = re.compile(rf"^(source|src|target|tgt|trg)(?=({'|'.join(sorted(_FILLERS | _LANGUAGE_WORDS))})$)")
 _BY_LANGUAGE = 10  # and more; a name that only tells the role fits less well
 _NO_TEXT = re.compile(r"[\W\d_]*|(?=.*\d)[!-~]*|(https?://|www\.)\S*", re.S)  # numbers, ids, dates and addresses
 ADVICE = "Set data.columns=[SOURCE,TARGET] to their names, or to their numbers from 1."
@@ -25,7 +26,7 @@ ADVICE = "Set data.columns=[SOURCE,TARGET] to their names, or to their numbers f
 
 def _words(name: str) -> list[str]:
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
-    return re.findall(r"[^\W_]+", name.casefold())
+    return re.findall(r"[^\W_]+", _GLUED.sub(r"\1 ", name.casefold()))
 
 
 def _fit(name: str, languages: Languages) -> tuple[int, int] | None:
@@ -126,6 +127,8 @@ def choose(names: Sequence[str] | None, sample: Rows, place: str, reading: Readi
         )
 
     cells = [[row[i].strip() for row in sample if i < len(row) and row[i].strip()] for i in range(width)]
+    for column in of_languages(names or []) or ():
+        cells[column] = []
     candidates = _text_columns(cells, len(sample))
     if len(candidates) < 2:
         raise NoCorpus(f"{place} has fewer than two columns of text. If it does hold pairs: {ADVICE}")
@@ -161,8 +164,9 @@ def _text_columns(cells: list[list[str]], rows: int) -> list[int]:
     tests: list[Callable[[list[str]], bool]] = [
         has_words,
         lambda column: 2 * len(column) >= rows,  # not occasional remarks
-        lambda column: len(set(column)) > max(1, len(column) // 20),  # not labels
+        lambda column: len(set(column)) > 1,
         lambda column: len(commonprefix(column)) < 20,  # not attributions
+        lambda column: len(set(column)) > len(column) // 5,  # not labels
     ]
     for test in tests:
         if len(passed := [i for i in candidates if test(cells[i])]) >= 2:

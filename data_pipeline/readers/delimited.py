@@ -52,8 +52,8 @@ def _separator(lines: list[str], file: File, reading: Reading) -> str:
     if shares.get(_TAB, 0) > (0 if kind in (".tsv", ".tab") else 0.5):
         return _TAB
     best = max(shares, key=shares.__getitem__, default=_TAB)
-    # Prose has commas too, so a file that is not named as a table must be very regular.
-    if kind in (".csv", ".tsv", ".tab") or (shares.get(best, 0) >= 0.95 and (len(lines) >= 10 or best == _BARS)):
+    # Prose has commas too, so a file that is not named as CSV must be very regular.
+    if kind == ".csv" or (shares.get(best, 0) >= 0.95 and (len(lines) >= 10 or best == _BARS or kind == ".tsv")):
         return best
     raise NoCorpus(
         f"{file.name} holds one text a line, not pairs. Aligned files end in the codes of {reading.languages}, "

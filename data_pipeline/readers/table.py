@@ -81,7 +81,8 @@ class Table:
         others = columns.other_languages(row, reading.languages)
         if (sides and others) or len({reading.languages.code_of(cells[i]) or cells[i] for i in others}) > 1:
             return True
-        if any(reading.languages.match(cells[i]) for i in sides) and max(map(len, cells)) < 20 and len(cells) > 2:
+        # One language is named. Of two columns, a code alone may be a word, as "no" is.
+        if max(map(len, cells)) < 20 and any(len(cells) > 2 or len(cells[i]) > 3 for i in sides):
             return True
         # A word above a column of numbers, beside two of text.
         below = [[other[i] for other in body if i < len(other)] for i in range(len(row))]

@@ -14,11 +14,21 @@ def read(source: File, target: File, reading: Reading) -> Iterator[Pair]:
     try:
         yield from zip(*(chain.from_iterable(line_blocks(file, reading)) for file in (source, target)), strict=True)
     except ValueError:
-        sources, targets = (sum(map(len, line_blocks(file, reading))) for file in (source, target))
-        raise InputError(
-            f"{source.name} has {sources:,} lines and {target.name} has {targets:,}, so they cannot be paired. "
-            "Nothing was written."
-        ) from None
+        (sources, last_source), (targets, last_target) = _count(source, reading), _count(target, reading)
+        if last_source != last_target:  # else one file merely ends in more blank lines
+            raise InputError(
+                f"{source.name} has {sources:,} lines and {target.name} has {targets:,}, so they cannot be paired. "
+                "Nothing was written."
+            ) from None
+
+
+def _count(file: File, reading: Reading) -> tuple[int, int]:
+    """The lines, and the number of the last that is not blank."""
+    count = last = 0
+    for lines in line_blocks(file, reading):
+        last = next((count + number for number in range(len(lines), 0, -1) if lines[number - 1].strip()), last)
+        count += len(lines)
+    return count, last
 
 
 def read_lines(path: Path) -> Iterator[str]:

@@ -28,6 +28,8 @@ def read(file: File, reading: Reading) -> Iterator[Pair]:
         try:
             book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
             sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+        except Failure:
+            raise
         except Exception as error:  # the library has no error class of its own
             raise InputError(f"{file.name} is a damaged workbook: {error.__cause__ or error}.") from None
         tables, problems = {}, [NoCorpus(f"{file.name} has no visible sheet.")]

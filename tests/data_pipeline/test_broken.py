@@ -28,6 +28,7 @@ def nested(depth):
 
 BROKEN = {
     r"a\.en has 5 lines and .*a\.de has 4": {"a.en": FIVE, "a.de": FIVE[:-2]},
+    r"a\.en has 6 lines and .*a\.de has 5": {"a.en": FIVE + "\n", "a.de": FIVE[2:] + "\n"},
     r"a\.en has 5 lines and .*a\.de has 10": {"a.en": FIVE, "a.de": FIVE * 2},
     r"a\.de, line 3: the byte 0xfc is not UTF-8": {"a.en": FIVE, "a.de": "Grüße\n2\n".encode() + b"f\xfcr\n4\n5\n"},
     r"a\.en, line 2: the byte 0xff is not UTF-8": {"a.en": b"1\n\xff\xfe\n3\n4\n5\n", "a.de": FIVE},

@@ -93,6 +93,9 @@ TABLES = {
     "regions": [("de_DE", "en-GB"), *TURNED],
     "names": [("Deutsch", "English (US)"), *TURNED],
     "three-letter codes": [("deu", "eng"), *TURNED],
+    "one language named": [("Spalte X", "English"), *TURNED],
+    "roles in one word": [("TARGETSTRING", "sourcelang", "sourcestring"), *((t, "en", s) for s, t in PAIRS)],
+    "a few labels, no header": [(*pair, ("checked", "in doubt")[i % 2]) for i, pair in enumerate(PAIRS)],
     "roles": [("Target Text", "sourceString"), *TURNED],
     "languages before roles": [("source_de", "target_en"), *TURNED],
     "a title": [("Our memory", ""), ("Exported:", "today"), (), ("en", "de"), *PAIRS],
@@ -295,3 +298,8 @@ def test_five_pairs_stay_five_whatever_else_might_end_a_line(tmp_path):
     pairs = [("a\rb", "c"), ("d", "e\u2028f"), ("g\x85h", "i"), ("j\x0ck", "l"), ("m\0n", "o")]
     assert read(put(tmp_path, aligned(pairs, langs=("en", "no"))), target_lang="no") == pairs
     assert list(read_lines(tmp_path / "a.en")) == [source for source, _ in pairs]
+
+
+def test_blank_lines_at_the_end_of_one_side_shift_nothing(tmp_path):
+    files = aligned(PAIRS)
+    assert read(put(tmp_path, files | {"a.de": files["a.de"] + "\r\n \n"})) == PAIRS

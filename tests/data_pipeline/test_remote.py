@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import json
 import shutil
 from dataclasses import replace
 from itertools import count
@@ -9,7 +10,9 @@ from itertools import count
 import corpora
 import pytest
 from corpora import PAIRS, aligned, data_config, put, read, tabbed, tarred
-from servers import web_server
+from jobs import train_many
+from servers import dropping_proxy, web_server
+from support import metrics
 
 from polyhead.data_pipeline import remote, store
 from polyhead.data_pipeline.dataset import Dataset
@@ -50,6 +53,11 @@ def test_a_url_may_name_a_file_a_prefix_or_a_place_in_an_archive(web):
     with pytest.raises(InputError, match=r"there is no file or folder http://127.0.0.1:\d+/none.tsv,") as raised:
         read(f"{web.url}/none.tsv?signature=secret")
     assert "secret" not in str(raised.value)
+
+    web.absent = 403  # as a bucket that may not be listed
+    assert read(f"{web.url}/a") == PAIRS
+    with pytest.raises(InputError, match="none: the server answers 403"):
+        read(f"{web.url}/none")
 
 
 def test_a_download_is_kept_until_the_file_changes_and_serves_when_the_server_is_gone(tmp_path):
@@ -226,3 +234,27 @@ def test_a_corpus_on_s3_is_named_as_one_on_a_disk(s3):
     assert read("s3://corpora/text/a") == read("s3://corpora/text/a.en") == PAIRS[:9]
     with pytest.raises(InputError, match="there is no file or folder s3://corpora/none"):
         read("s3://corpora/none")
+
+
+def test_training_from_s3_with_dropped_connections_gives_the_losses_of_training_from_disk(
+    s3, toy, tmp_path, monkeypatch
+):
+    assert main(["prepare", *toy, "data.dir=s3://corpora/shards"]) == 0
+    drops, turns = [], count(1)
+
+    def drop():
+        return next(turns) % 12 == 0 and not drops.append(1)
+
+    with dropping_proxy(s3, drop) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.url)
+        from_s3 = [
+            "data.train=null",
+            "data.dir=s3://corpora/shards",
+            "data.cache_gb=0",
+            f"data.cache_dir={tmp_path / 'new'}",
+        ]
+        train_many(1, [[*toy, f"run.dir={tmp_path / 'disk'}"], [*toy, *from_s3, f"run.dir={tmp_path / 's3'}"]])
+    losses = metrics(tmp_path / "disk", "train/loss")
+    assert len(drops) >= 5 and len(losses) == 6 and metrics(tmp_path / "s3", "train/loss") == losses
+    disk, remote_run = (json.loads((tmp_path / run / "results.json").read_text()) for run in ("disk", "s3"))
+    assert disk["test"] == remote_run["test"]
