@@ -17,6 +17,8 @@ optim:
 train:
   batch_tokens: 458752
   max_steps: 20000
+decode:
+  penalty: fairseq
 eval:
   every_steps: 300
 checkpoint:
