@@ -2,8 +2,8 @@
 
     python benchmarks/prepare_speed.py NEWS_PREFIX WORK_FOLDER [--pairs 450000 4500000] [KEY=VALUE ...]
 
-SentencePiece gets its best case. It learns from a sample that is ready in a file, of the size and with the options
-that `prepare` uses. It then encodes batches on all cores, into arrays, and its ids are thrown away.
+SentencePiece learns from a sample that is ready in a file, of the size and with the options that `prepare` uses.
+It then encodes batches on all cores, into arrays, and its ids are thrown away.
 """
 
 import argparse
@@ -30,7 +30,7 @@ _BATCH = 50_000  # lines
 def grow(seed: list[tuple[str, str]], pairs: int, prefix: Path) -> None:
     """Each pair is the start of one real pair and the end of another. A fifth get a made-up name on both sides.
 
-    So pairs are distinct, lengths stay those of news, and the number of words goes on growing as in real text.
+    So few pairs repeat, lengths stay those of news, and the number of words goes on growing as in real text.
     """
     rng = random.Random(0)
     words = [(source.split(), target.split()) for source, target in seed]

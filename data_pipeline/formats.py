@@ -157,6 +157,8 @@ class _Archive:
 
 def _opened(place: Place, languages: Languages | None) -> list[File]:
     files = place.files
+    for file in files:
+        file.probe()
     if place.inside:
         (archive,) = files
         members = {file.name.removeprefix(f"{archive.name}/"): file for file in archives.members(archive)}

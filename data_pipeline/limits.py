@@ -4,6 +4,7 @@ from polyhead.data_pipeline.errors import InputError
 
 LINE = 1_000_000  # characters in a line, or in one side of a pair
 RECORD = 8_000_000  # characters in one JSON value or one unit of an XML file
+COLUMNS = 16_384  # Excel's own
 NESTING = 100  # levels of JSON or XML
 WRAPPERS = 4  # archives or compressions inside each other
 RATIO, RATIO_FROM = 200, 16 << 20  # bytes unpacked for each one stored, once so many have been unpacked

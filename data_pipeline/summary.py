@@ -20,7 +20,8 @@ def summary(record: Manifest, place: str) -> Iterator[str]:
         yield line
     for name, split in record.splits.items():
         tokens = ", ".join(f"{count:,} {side}" for side, count in split.tokens.items())
-        yield f"{name:12}{split.pairs:,} pairs; {tokens} tokens; {split.packs:,} packs in {len(split.shards):,} shards"
+        shards = f"{len(split.shards):,} shard" + "s" * (len(split.shards) > 1)
+        yield f"{name:12}{split.pairs:,} pairs; {tokens} tokens; {split.packs:,} packs in {shards}"
         for side, (median, most, longest) in split.lengths.items():
             mean = split.tokens[side] / split.pairs
             yield f"  {side:10}tokens a text: mean {mean:.1f}, median {median}, 95% up to {most}, longest {longest:,}"

@@ -103,6 +103,14 @@ class File:
         with self.open() as stream:
             return stream.read(size)
 
+    def probe(self) -> None:
+        """Meet the limit on unpacking, if the file starts by breaking it, without first parsing all that it allows."""
+        if self.path and not self.plain_path():
+            with self.open() as stream:
+                for _ in range(limits.RATIO_FROM // _CHUNK + 1):
+                    if not stream.read(_CHUNK):
+                        break
+
     def plain_path(self) -> Path | None:
         """Where the content lies as it is, if anywhere."""
         if self.path is None:

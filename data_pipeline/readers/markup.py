@@ -1,6 +1,7 @@
 """XML, one unit at a time. No DTD is read and no external entity resolved."""
 
-from collections.abc import Container, Iterator
+from collections import ChainMap
+from collections.abc import Container, Iterator, Mapping
 from html.entities import html5
 from itertools import chain
 from typing import Any
@@ -13,7 +14,7 @@ from polyhead.data_pipeline.inputs.decoding import chunks
 from polyhead.data_pipeline.inputs.file import File
 from polyhead.data_pipeline.inputs.reading import Reading
 
-Unit = tuple[Element, dict[str, str]]  # with the attributes of the elements around it; the nearest wins
+Unit = tuple[Element, Mapping[str, str]]  # with the attributes of the elements around it; the nearest wins
 
 _LONGEST_ENTITY = 100
 
@@ -21,9 +22,10 @@ _LONGEST_ENTITY = 100
 class _Collector:
     def __init__(self, name: str, tags: Container[str]) -> None:
         self._name, self._tags = name, tags
-        self._around: list[dict[str, str]] = [{}]
+        self._around: list[ChainMap[str, str]] = [ChainMap()]
         self._tree: TreeBuilder | None = None
         self._inside = 0  # levels within a unit
+        self._size = 0  # of its text, which entities can make longer than its markup
         self.done: list[Unit] = []
         self.pending = 0  # characters since the last tag outside a unit
         self.parser = parser = expat.ParserCreate()
@@ -41,9 +43,9 @@ class _Collector:
         if len(self._around) + self._inside > limits.NESTING:
             raise limits.exceeded(self.place, "the nesting", limits.NESTING, "levels")
         if self._tree is None and tag in self._tags:
-            self._tree = TreeBuilder()
+            self._tree, self._size = TreeBuilder(), 0
         if self._tree is None:
-            self._around.append(self._around[-1] | attributes)
+            self._around.append(self._around[-1].new_child(attributes))
             self.pending = 0
         else:
             self._inside += 1
@@ -62,6 +64,9 @@ class _Collector:
     def _text(self, text: str) -> None:
         if self._tree is not None:
             self._tree.data(text)
+            self._size += len(text)
+            if self._size > limits.RECORD:
+                raise limits.exceeded(self.place, "an element", limits.RECORD, "characters")
 
     def _declared(self, name: str, is_parameter: bool, value: str | None, *_: Any) -> None:
         if value is None or is_parameter or len(value) > _LONGEST_ENTITY or "&" in value or "<" in value:

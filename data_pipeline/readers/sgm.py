@@ -1,6 +1,7 @@
 """WMT's SGM files, one for each side. They are no XML: `&` and `<` stand bare in the text."""
 
 import html
+import io
 import re
 from collections.abc import Iterator
 from itertools import chain
@@ -51,7 +52,7 @@ def _segments(file: File, reading: Reading) -> Iterator[tuple[_Key, str]]:
     """Of several references, those of the first."""
     document, wanted, in_set, count, number = "", True, False, 0, 0
     systems: dict[str, str] = {}
-    segment, text = None, ""
+    segment, text = None, io.StringIO()
     for number, line in enumerate(chain.from_iterable(line_blocks(file, reading)), 1):
         at = 0
         for tag in _TAG.finditer(line):
@@ -60,9 +61,9 @@ def _segments(file: File, reading: Reading) -> Iterator[tuple[_Key, str]]:
             if segment is not None:
                 if not (closes and name == "seg"):
                     raise InputError(f"{file.name}, line {number:,}: segment {segment} has no </seg>.")
-                text += line[at : tag.start()]
+                text.write(line[at : tag.start()])
             elif name == "seg" and not closes:
-                segment, text = attributes.get("id", str(count + 1)), ""
+                segment, text = attributes.get("id", str(count + 1)), io.StringIO()
                 closes = "/" * tag[0].endswith("/>")
             elif name == "doc" and not closes:
                 document, system = attributes.get("docid", ""), attributes.get("sysid", "")
@@ -72,10 +73,10 @@ def _segments(file: File, reading: Reading) -> Iterator[tuple[_Key, str]]:
             if closes and segment is not None:
                 count += 1
                 if wanted:
-                    yield (document, segment), _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)
+                    yield (document, segment), _ENTITY.sub(lambda entity: html.unescape(entity[0]), text.getvalue())
                 segment = None
             at = tag.end()
-        if segment is not None and len(text := f"{text}{line[at:]}\n") > limits.LINE:
+        if segment is not None and text.tell() + text.write(line[at:] + "\n") > limits.LINE:
             raise limits.exceeded(f"{file.name}, line {number:,}", "the segment", limits.LINE, "characters")
     if in_set or segment is not None:
         raise InputError(f"{file.name} is cut: it ends at line {number:,} without its closing tags.")

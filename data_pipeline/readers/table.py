@@ -25,6 +25,8 @@ def _filled(row: Row) -> int:
 def named_header(sample: Sequence[Row], place: str, reading: Reading) -> int | None:
     """The first row that names both sides and has only a title above it."""
     for number, row in enumerate(sample[:_TITLE_ROWS]):
+        if len(row) > limits.COLUMNS:
+            return None
         wide = sum(_filled(above) >= _filled(row) and not above[0].startswith("#") for above in sample[:number])
         if wide <= 2 and None not in columns.named(row, place, reading):
             return number
@@ -45,6 +47,8 @@ class Table:
         if not head:
             raise NoCorpus(f"{place} is empty.")
         sample = [row for _, row in head]
+        if max(map(len, sample)) > limits.COLUMNS:
+            raise limits.exceeded(place, "a row", limits.COLUMNS, "cells")
         start, self.has_header = self._start(sample, [number for number, _ in head])
         self._names = sample[start] if self.has_header else None
         self._head = head[start + self.has_header :]

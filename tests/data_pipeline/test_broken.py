@@ -64,6 +64,8 @@ BROKEN = {
     r"declares an entity that is more than a short text": {"a.tmx": entity('<!ENTITY y "ha"><!ENTITY x "&y;&y;">')},
     r"a\.tmx, line 4: the nesting is over the limit of 100": {"a.tmx": entity("", "<hi>" * 10**4)},
     r"a\.json, line 1: the nesting is over the limit of 100": {"a.json": "[" * 10**5},
+    r"a\.csv: a row is over the limit of 16,384 cells": {"a.csv": "a," * 20_000},
+    r"a\.tmx, line 4: an element is over the limit": {"a.tmx": entity(f'<!ENTITY x "{"a" * 100}">', "&x;" * 90_000)},
     r"the nesting of archives is over the limit of 4": nested(5),
 }
 
