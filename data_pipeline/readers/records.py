@@ -67,3 +67,4 @@ def pairs(records: Iterable[Mapping[Any, Any]], place: str, reading: Reading) ->
             yield pair
         elif turned := orient(pair, *(text(record.get(names[i])) for i in by_row)):
             yield turned
+    orient.finish()

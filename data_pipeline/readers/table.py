@@ -115,6 +115,7 @@ class Table:
                 yield row[source], row[target]
             elif pair := orient((row[source], row[target]), row[by_row[0]], row[by_row[1]]):
                 yield pair
+        orient.finish()
 
 
 class Orientation:
@@ -122,6 +123,16 @@ class Orientation:
 
     def __init__(self, place: str, reading: Reading) -> None:
         self._place, self._reading = place, reading
+        self._kept = False
+        self._others: dict[str, None] = {}
+
+    def finish(self) -> None:
+        """Say what was dropped, as an error if that was all."""
+        others, languages = "; ".join(self._others), self._reading.languages
+        if others and not self._kept:
+            raise NoCorpus(f"{self._place} has pairs of {others}, and none of {languages}.")
+        if others:
+            self._reading.warn(f"{self._place}: pairs of {others} are left out, as they are not those of {languages}.")
 
     def __call__(self, pair: Pair, first: str, second: str) -> Pair | None:
         languages = self._reading.languages
@@ -131,10 +142,8 @@ class Orientation:
         if None in sides:
             sides = [(languages.match(languages.code_of(c) or c) or [None])[0] if c else -1 for c in (first, second)]
         if None in sides or sides[0] == sides[1] != -1:
-            if len(self._reading.told) < 20:
-                self._reading.warn(
-                    f"{self._place}: pairs of {first[:20] or '?'} and {second[:20] or '?'} are left out, as they are "
-                    f"not those of {languages}."
-                )
+            if len(self._others) < 5:
+                self._others[f"{first[:20]!r} and {second[:20]!r}"] = None
             return None
+        self._kept = True
         return (pair[1], pair[0]) if sides[0] == 1 or sides[1] == 0 else pair

@@ -26,5 +26,6 @@ def read(file: File, reading: Reading) -> Iterator[Pair]:
                     found = True
                     yield pair
                     break
+    orient.finish()
     if not found:
         raise NoCorpus(f"{file.name} has no segment with a reference, in {reading.languages}.")

@@ -13,7 +13,7 @@ _CODES = {"bpt", "ept", "it", "ph"}
 
 
 def read(file: File, reading: Reading) -> Iterator[Pair]:
-    orient, found, stated = Orientation(file.name, reading), False, "no unit to translate"
+    orient, found = Orientation(file.name, reading), False
     for unit, around in units(file, reading, {"trans-unit", "unit"}):
         if unit.get("translate", around.get("translate")) == "no":
             continue
@@ -21,13 +21,13 @@ def read(file: File, reading: Reading) -> Iterator[Pair]:
         target = around.get("target-language") or around.get("trgLang") or ""
         if not target and (element := unit.find("target")) is not None:
             target = element.get("xml:lang", "")
-        stated = f"{source[:20] or '?'} and {target[:20] or '?'}"
         for pair in _segments_1(unit) if unit.tag == "trans-unit" else _segments_2(unit):
             if "".join(pair).strip() and (turned := orient(pair, source, target)):
                 found = True
                 yield turned
+    orient.finish()
     if not found:
-        raise NoCorpus(f"{file.name} has no text in {reading.languages}. It has {stated}.")
+        raise NoCorpus(f"{file.name} has no unit to translate.")
 
 
 def _segments_1(unit: Element) -> list[Pair]:

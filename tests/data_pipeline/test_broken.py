@@ -66,6 +66,7 @@ BROKEN = {
     r"a\.json, line 1: the nesting is over the limit of 100": {"a.json": "[" * 10**5},
     r"a\.csv: a row is over the limit of 16,384 cells": {"a.csv": "a," * 20_000},
     r"a\.tmx, line 4: an element is over the limit": {"a.tmx": entity(f'<!ENTITY x "{"a" * 100}">', "&x;" * 90_000)},
+    r"a\.xlf has pairs of 'en' and 'zh-CN', and none of": {"a.xlf": corpora.xliff_1(PAIRS, ("en", "zh-CN"))},
     r"the nesting of archives is over the limit of 4": nested(5),
 }
 
