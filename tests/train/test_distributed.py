@@ -25,10 +25,9 @@ def runs(toy, tmp_path_factory):
     two += [(f"fp16-{s}", [*EXACT, f"zero.stage={s}", "precision=fp16"]) for s in STAGES[1:]]
     two += [(f"offload-{s}", [*EXACT, f"zero.stage={s}", "zero.offload=true"]) for s in STAGES[1:]]
     two += [(f"moved-{s}", [*EXACT, f"zero.stage={s}", "@stop=2"]) for s in STAGES]
-    two += [
-        (f"nan-{s}", [*EXACT, f"zero.stage={s}", "@nan=3-3", "checkpoint.every_steps=1", "train.max_steps=4"])
-        for s in STAGES
-    ]
+    spoilt = [*EXACT, "@nan=3-3", "checkpoint.every_steps=1", "train.max_steps=4"]
+    two += [(f"nan-{s}", [*spoilt, f"zero.stage={s}"]) for s in STAGES]
+    two += [("nan-bf16", [*spoilt, "precision=bf16"])]
     two += [("diverged", ["@nan=3-99", "train.max_steps=40", "checkpoint.every_steps=2", "checkpoint.keep_last=2"])]
     two += [("overflow", ["precision=fp16", "@nan=2-2", "@stop=3"]), ("overflow", ["precision=fp16"])]
     for name, more in RESUMED.items():
@@ -110,7 +109,7 @@ def test_recomputing_activations_draws_the_same_masks(runs):
     same_curve(runs, "recomputed", "whole-stage3")
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", [*STAGES, "bf16"])
 def test_a_step_that_is_not_finite_on_one_rank_is_skipped_and_counted(runs, stage):
     run = runs / f"nan-{stage}"
     assert metrics(run, "train/skipped_steps") == [0, 0, 1, 1]
