@@ -1,6 +1,6 @@
 """Two aligned text files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -34,17 +34,3 @@ def _count(file: File, reading: Reading) -> tuple[int, int]:
 def read_lines(path: Path) -> Iterator[str]:
     """The lines of a file in UTF-8 or UTF-16, compressed or not, without a BOM or the white space at their ends."""
     return map(str.strip, chain.from_iterable(line_blocks(File.at(path))))
-
-
-def decode_lines(raw_lines: Iterable[bytes], name: object) -> Iterator[str]:
-    """As `read_lines`, for UTF-8 that must be answered line by line."""
-    for number, raw in enumerate(raw_lines, 1):
-        try:
-            line = raw.decode()
-        except UnicodeDecodeError as error:
-            raise InputError(
-                f"{name}, line {number:,}: the byte 0x{raw[error.start]:02x} is not UTF-8. Save the file as UTF-8."
-            ) from None
-        if "\0" in line:
-            raise InputError(f"{name}, line {number:,} holds a NUL byte, as UTF-16 does. Save the file as UTF-8.")
-        yield line.removeprefix("\ufeff").strip()

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
 from polyhead.data_pipeline.errors import InputError
 from polyhead.launch.commands import flags, inputs
 from polyhead.launch.commands.outputs import output_file
@@ -41,7 +43,8 @@ def main(arguments: Sequence[str]) -> int:
     if options.models:
         with output_file(options.output, [options.source, *options.reference]) as output:
             answers = warned(answering.answers((Line(*line) for line in enumerate(lines, 1)), search))
-            lines = [answer.translations[0].text for answer in answers]
+            shown = tqdm(answers, total=len(lines), unit=" lines", delay=2, disable=None, leave=False)
+            lines = [answer.translations[0].text for answer in shown]
             output.write("".join(line + "\n" for line in lines if options.output).encode())
 
     scores = scorer.details(lines) | facts
@@ -84,5 +87,5 @@ def _describe(scores: dict[str, Any]) -> Iterator[str]:
     heading = f"reference {scores['length_unit']}"
     yield f"\n{heading}  sentences" + "".join(f"{NAMES[name]:>8}" for name in names)
     for bucket in scores["by_length"]:
-        span = f"{bucket['from']}-{bucket['to'] or ''}"
+        span = f"{bucket['from']}-{bucket['to']}" if bucket["to"] else f"{bucket['from']}+"
         yield f"{span:{len(heading)}}{bucket['sentences']:11,}" + "".join(f"{bucket[name]:8.2f}" for name in names)

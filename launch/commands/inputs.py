@@ -1,25 +1,24 @@
 """The text that commands read: files, which may be compressed, and stdin."""
 
-import bz2
 import codecs
-import gzip
-import lzma
 import re
 import select
 import sys
-import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, nullcontext
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from polyhead.data_pipeline.errors import InputError
+from polyhead.data_pipeline.inputs.decoding import marked_encoding
+from polyhead.data_pipeline.inputs.file import File
+from polyhead.data_pipeline.readers.text import read_lines
+from polyhead.data_pipeline.settings import Entry, default_cache
 
 _CHUNK = 1 << 16
 _PAUSE = 0.05  # seconds of silence, after which whoever writes is taken to wait for an answer
-_COMPRESSIONS: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh\d1AY&SY": bz2, rb"\xfd7zXZ\0": lzma}
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_PACKED = re.compile(rb"\x1f\x8b|BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd|PK\x03\x04")
 
 
 def lines_and_pauses(path: Path | None) -> Iterator[str | None]:
@@ -27,7 +26,8 @@ def lines_and_pauses(path: Path | None) -> Iterator[str | None]:
 
     Only a line feed ends a line. A byte that is not UTF-8 becomes a lone surrogate, so that it spoils only its line.
     """
-    name = "the input" if _is_stdin(path) else path
+    path = None if str(path) == "-" else path
+    name = path or "the input"
     decoder = None
     pending: list[str] = []
     for chunk in _chunks(path, name):
@@ -48,17 +48,9 @@ def lines(path: Path) -> Iterator[str]:
     return (line for line in lines_and_pauses(path) if line is not None)
 
 
-def text_lines(path: Path) -> list[str]:
-    """Of a file in which every line matters."""
-    found = list(lines(path))
-    for number, line in enumerate(found, 1):
-        if _NOT_TEXT.search(line):
-            raise InputError(f"{path}, line {number:,} is not UTF-8 text. Save the file as UTF-8.")
-    return found
-
-
 def aligned(paths: Sequence[Path]) -> list[list[str]]:
-    texts = [text_lines(path) for path in paths]
+    """Whole files in which every line matters, so that a bad byte is an error."""
+    texts = [list(read_lines(Path("/dev/stdin") if str(path) == "-" else path)) for path in paths]
     for path, text in zip(paths, texts, strict=True):
         _check_counts(paths[0], len(texts[0]), path, len(text))
     if not texts[0]:
@@ -82,37 +74,59 @@ def pairs(source: Path, target: Path) -> Iterator[tuple[str, str]]:
     return read()
 
 
+def glossary(path: Path, source_lang: str, target_lang: str) -> dict[str, str]:
+    """From any file that could be a corpus. Of several entries for one term, the first counts."""
+    from polyhead.data_pipeline.corpus import Corpus  # slow to import
+
+    if not path.is_file():
+        raise InputError(f"there is no file {path}.")
+    entry = Entry(path=str(path.absolute()), source_lang=source_lang, target_lang=target_lang)
+    try:
+        terms = [pair for pair in Corpus(entry, "train", default_cache()) if all(pair)]
+    except InputError as error:
+        # What follows the first sentence names keys of the config, which this command does not take.
+        raise InputError(
+            f"{str(error).split('. ')[0].removesuffix('.')}. A glossary is a table of two columns, "
+            f"or has a header that names two of them {source_lang} and {target_lang}."
+        ) from None
+    if not terms:
+        raise InputError(f"{path} holds no pair of terms.")
+    found: dict[str, str] = {}
+    for source, target in terms:
+        found.setdefault(source, target)
+    return found
+
+
 def _check_counts(one: Path, ones: int, other: Path, others: int) -> None:
     if ones != others:
         raise InputError(f"{one} has {ones:,} lines and {other} has {others:,}, so they cannot be paired.")
 
 
-def _is_stdin(path: Path | None) -> bool:
-    return path is None or str(path) == "-"
+def _open(path: Path | None) -> AbstractContextManager[Any]:
+    """Only a file is unpacked: that reads ahead, which would keep a pipe's lines from their answers."""
+    if path is None:
+        return nullcontext(sys.stdin.buffer)
+    return File.at(path).open() if path.is_file() else path.open("rb")
 
 
 def _chunks(path: Path | None, name: object) -> Iterator[bytes | None]:
     try:
-        with ExitStack() as stack:
-            stream: Any = sys.stdin.buffer if path is None or _is_stdin(path) else stack.enter_context(path.open("rb"))
-            may_pause = not stream.seekable()
-            if not may_pause and hasattr(stream, "peek"):
-                start = stream.peek(16)
-                for magic, compression in _COMPRESSIONS.items():
-                    if re.match(magic, start):
-                        stream = stack.enter_context(compression.open(stream))
+        with _open(path) as stream:
+            may_pause = not (path and path.is_file()) and not stream.seekable()
             while chunk := stream.read1(_CHUNK):
                 yield chunk
                 if may_pause and not select.select([stream], [], [], _PAUSE)[0]:
                     yield None
-    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-        raise InputError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}.") from None
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror}.") from None
 
 
 def _decoder(start: bytes, name: object) -> codecs.IncrementalDecoder:
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return codecs.getincrementaldecoder("utf-16")("replace")
-    packed = any(re.match(magic, start) for magic in (*_COMPRESSIONS, rb"PK\x03\x04", rb"\x28\xb5\x2f\xfd"))
-    if packed or start.count(0) > max(4, len(start) / 3):
-        raise InputError(f"{name} is not text. " + ("Unpack it first." if packed else "Save it as UTF-8."))
+    if _PACKED.match(start):
+        raise InputError(f"{name} is not text. Unpack it first.")
+    # A few NULs are one bad line's, and say nothing of the encoding.
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or start.count(0) > max(4, len(start) / 3):
+        if not (encoding := marked_encoding(start)):
+            raise InputError(f"{name} is not text. Save it as UTF-8.")
+        return codecs.getincrementaldecoder(encoding)("replace")
     return codecs.getincrementaldecoder("utf-8")("surrogateescape")

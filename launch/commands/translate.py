@@ -4,9 +4,10 @@ import argparse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tqdm import tqdm
+
 from polyhead.data_pipeline.errors import InputError
 from polyhead.launch.commands import flags, inputs
-from polyhead.launch.commands.glossary_file import read_glossary
 from polyhead.launch.commands.outputs import output_file
 from polyhead.train.translating.lines import Answer, Line, warned
 
@@ -19,10 +20,12 @@ def main(arguments: Sequence[str]) -> int:
     given = {name: getattr(options, name) for name in ("nbest", "sample", "temperature", "top_k", "top_p", "seed")}
     if options.glossary:
         about = answering.description
-        given["glossary"] = read_glossary(options.glossary, about.source_lang, about.target_lang)
+        given["glossary"] = inputs.glossary(options.glossary, about.source_lang, about.target_lang)
     checked = answering.options(**given, **flags.search_options(options))
     with output_file(options.output, [options.input, options.prefix_file, options.glossary]) as output:
-        for answer in warned(answering.answers(_lines(options), checked)):
+        answers = warned(answering.answers(_lines(options), checked))
+        # On a terminal that shows the translations, they are the progress.
+        for answer in tqdm(answers, unit=" lines", delay=2, disable=True if output.isatty() else None):
             output.write((_listed(answer) if options.nbest else answer.translations[0].text + "\n").encode())
             output.flush()
     return 0

@@ -105,7 +105,7 @@ def test_a_models_scores_say_why_they_may_be_below_the_papers(polyhead, tmp_path
         ("evaluate --hypothesis h --reference r", "h has 2,737 lines and r has 3,003"),
         ("compare --reference r r h", "r has 3,003 lines and h has 2,737"),
         ("evaluate --hypothesis empty --reference empty", "nothing to score"),
-        ("evaluate --hypothesis h --reference latin", "latin, line 2 is not UTF-8"),
+        ("evaluate --hypothesis h --reference latin", "latin, line 2: the byte 0xf6 is not UTF-8"),
         ("evaluate model --hypothesis h --reference r", "give either"),
         ("evaluate --hypothesis r --reference r --beam 2", "need a MODEL"),
     ],

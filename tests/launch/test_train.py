@@ -90,7 +90,7 @@ def test_translate_writes_its_file_whole_or_not_at_all(quickstart, tmp_path, cap
     source.write_text("The dog sees a cat.\n")
     assert main([*arguments, "--beam", "1"]) == 0
     source.write_bytes(gzip.compress(b"The cat sees a dog.\n")[:-9])
-    assert main(arguments) == 2 and "cannot read" in capsys.readouterr().err
+    assert main(arguments) == 2 and "damaged gzip file" in capsys.readouterr().err
     assert output.read_text() == "Der Hund sieht eine Katze.\n" and len(list(tmp_path.iterdir())) == 2
 
 

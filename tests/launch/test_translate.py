@@ -15,7 +15,6 @@ from learner import SOURCES
 
 from polyhead.launch.cli import main
 from polyhead.launch.commands import inputs
-from polyhead.launch.commands.glossary_file import read_glossary
 from polyhead.train import Translator
 
 TEXT = "".join(line + "\n" for line in [SOURCES[0], "", "Ä\u2028dog\rsees\x85a cat.", SOURCES[1]])
@@ -62,7 +61,7 @@ def test_a_file_is_read_however_it_was_saved(polyhead, model, monkeypatch, conte
 
 def test_a_line_of_bad_bytes_costs_the_others_nothing(polyhead, model):
     status, lines, err = polyhead(
-        "translate", "-i", "a", a=f"{SOURCES[0]}\nThe \xff\0 dog.\n{SOURCES[1]}\n".encode("latin-1")
+        "translate", "-i", "a", a=f"{SOURCES[0]}\nThe \0\0\xff dog.\n{SOURCES[1]}\n".encode("latin-1")
     )
     assert (status, len(lines), lines[::2]) == (0, 3, Translator.load(model).translate(SOURCES[:2]))
     assert err.startswith("warning: line 2 holds bytes that are not UTF-8")
@@ -71,13 +70,13 @@ def test_a_line_of_bad_bytes_costs_the_others_nothing(polyhead, model):
 @pytest.mark.parametrize(
     ("arguments", "files", "message"),
     [
-        (["-i", "a"], {"a": gzip.compress(b"\n" * 5000)[:-9]}, "cannot read a"),
-        (["-i", "a"], {"a": TEXT.encode("utf-16-le")}, "a is not text"),
+        (["-i", "a"], {"a": gzip.compress(b"\n" * 5000)[:-9]}, "a is a damaged gzip file"),
+        (["-i", "a"], {"a": bytes(99)}, "a is not text"),
         (["-i", "absent"], {}, "cannot read absent"),
         (["-i", "out"], {}, "out is an input too"),
         (["-i", "a", "--prefix-file", "b"], {"a": TEXT, "b": "Der\n"}, "b has 1 lines"),
         (["-i", "a", "--prefix-file", "b"], {"a": TEXT, "b": "\n" * 9}, "b has 9 lines, and the input has 4"),
-        (["-i", "a", "--glossary", "b"], {"a": TEXT, "b": "1,dog,Hund\n"}, "b has 3 columns"),
+        (["-i", "a", "--glossary", "b"], {"a": TEXT, "b": "dog\ncat\n"}, "A glossary is a table"),
         (["-i", "a", "--nbest", "5", "--beam", "2"], {"a": TEXT}, "needs a beam of at least that"),
         (["-i", "a", "--device", "meta"], {"a": TEXT}, "no device meta"),
     ],
@@ -126,8 +125,9 @@ def test_flags_reach_the_search(polyhead, model):
     ],
 )
 def test_a_glossary_is_read_however_it_is_laid_out(tmp_path, table):
-    (tmp_path / "terms").write_bytes(table.encode())
-    assert read_glossary(tmp_path / "terms", "en", "de") == {"dog": "Hund", '5" nail, long': "Nagel"}
+    file = tmp_path / ("terms.tsv" if "\t" in table else "terms.csv")
+    file.write_bytes(table.encode())
+    assert inputs.glossary(file, "en", "de") == {"dog": "Hund", '5" nail, long': "Nagel"}
 
 
 def test_a_terminal_is_answered_before_its_next_line(model):

@@ -3,7 +3,10 @@
 import json
 import logging
 import math
+import re
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count, islice
 
 import learner
@@ -12,6 +15,7 @@ import sacrebleu
 import torch
 from learner import REFERENCES, SOURCES
 from safetensors.torch import load_file, save_file
+from support import ROOT
 
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.examples import Examples
@@ -21,6 +25,7 @@ from polyhead.train.model_folder import StoredModel
 from polyhead.train.tasks.translation import Translation
 from polyhead.train.translating import sentences
 from polyhead.train.translating.glossary import Glossary
+from polyhead.train.translating.workers import side_by_side
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +55,23 @@ def test_batches_of_1_and_of_64_give_the_same_lines_in_order(translator, beam, w
     together = translator.translate(SOURCES, beam=beam, batch_tokens=10_000)
     assert together == translator.translate(SOURCES, beam=beam, batch_tokens=1)
     assert sacrebleu.corpus_bleu(together, [REFERENCES]).score > 30 and not warnings
+
+
+def test_batches_run_side_by_side_on_a_share_of_the_threads_each(translator):
+    before, meeting = torch.get_num_threads(), threading.Barrier(2, timeout=60)
+    try:
+        torch.set_num_threads(2)
+        assert side_by_side(lambda job: (meeting.wait() < 2, job, torch.get_num_threads()), "ab") == [
+            (True, "a", 1),
+            (True, "b", 1),
+        ]
+        with ThreadPoolExecutor() as later:
+            assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 2
+        together = translator.translate(SOURCES[:12], batch_tokens=40)
+        torch.set_num_threads(1)
+        assert together == translator.translate(SOURCES[:12], batch_tokens=40)
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_a_blank_line_gets_an_empty_one(translator):
@@ -228,3 +250,9 @@ def test_a_missing_damaged_or_newer_model_is_refused(folder, tmp_path):
         (copy / "config.json").write_text(json.dumps(config | change))
         with pytest.raises(InputError, match=message):
             Translator.load(copy)
+
+
+def test_the_example_in_the_docs_runs(folder, capsys):
+    (code,) = re.findall("```python\n(.*?)```", (ROOT / "docs/translating.md").read_text(), re.S)
+    exec(code.replace("runs/quickstart", str(folder)), {})
+    assert len(capsys.readouterr().out.splitlines()) == 3 + 2

@@ -62,8 +62,9 @@ class Seq2Seq(nn.Module):
         return self.decoder_norm(x)
 
     def log_probabilities(self, x: Tensor) -> Tensor:
-        logits = F.linear(x, self.embedding, self.output_bias)
-        return logits.log_softmax(-1, dtype=torch.promote_types(x.dtype, torch.float32))
+        logits = F.linear(x, self.embedding, self.output_bias).to(torch.promote_types(x.dtype, torch.float32))
+        # In place where it may be: this is the largest tensor of a decoding step.
+        return logits.log_softmax(-1) if logits.requires_grad else torch.log_softmax(logits, -1, out=logits)
 
     def start(self, sources: Sequence[Sequence[int]]) -> "Decoding":
         return Decoding(self, *self._read(sources))

@@ -54,10 +54,7 @@ class SelfAttention(_Attention):
         q, k, v = self._split(self.query_key_value(x), self.keys, self.keys, self.values)
         if isinstance(place, Layout):
             return self.output(self._attend(q, k, v, place, place, self.causal))
-        past = place.by_hypothesis
-        for name, new in (("keys", k[:, :, None]), ("values", v[:, :, None])):
-            past[name] = torch.cat([past[name], new], 2) if name in past else new
-        return self.output(_attend_cached(q, past["keys"], past["values"]))
+        return self.output(_attend_cached(q, place.append("keys", k), place.append("values", v)))
 
 
 class CrossAttention(_Attention):

@@ -12,6 +12,22 @@ class State:
 
     by_hypothesis: dict[str, Tensor] = field(default_factory=dict)  # axis 0 is the hypothesis
     by_sentence: dict[str, Tensor] = field(default_factory=dict)  # axis 0 is the sentence
+    _lengths: dict[str, int] = field(default_factory=dict)
+
+    def append(self, name: str, new: Tensor) -> Tensor:
+        """Add one position's [hypotheses, heads, width], and return all so far as [hypotheses, heads, length, width].
+
+        There is room for a few more, so that most steps copy the past only when the search reorders it.
+        """
+        length, kept = self._lengths.get(name, 0), self.by_hypothesis.get(name)
+        if kept is None or length == kept.shape[2]:
+            larger = new.new_empty(*new.shape[:2], length + max(4, length // 4), new.shape[2])
+            if kept is not None:
+                larger[:, :, :length] = kept
+            kept = self.by_hypothesis[name] = larger
+        kept[:, :, length] = new
+        self._lengths[name] = length + 1
+        return kept[:, :, : length + 1]
 
 
 class Cache:

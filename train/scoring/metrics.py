@@ -12,6 +12,7 @@ from sacrebleu.metrics.base import Metric
 from sacrebleu.significance import PairedTest, estimate_ci
 
 from polyhead.data_pipeline.errors import InputError
+from polyhead.data_pipeline.languages import primary
 from polyhead.train.scoring import languages
 
 NAMES = {"bleu": "BLEU", "chrf": "chrF", "ter": "TER"}
@@ -33,7 +34,7 @@ class Scorer:
         self, references: Sequence[Sequence[str]], language: str, names: Sequence[str], tokenize: str | None = None
     ) -> None:
         self._references, self.tokenizer = references, tokenize or languages.tokenizer(language)
-        self.unspaced = languages.base(language) != "ko" and self.tokenizer in ("zh", "char", "ja-mecab")
+        self.unspaced = primary(language) != "ko" and self.tokenizer in ("zh", "char", "ja-mecab")
         self._metrics = {name: self._metric(name) for name in NAMES if name in names}
 
     def _metric(self, name: str) -> Metric:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from sacrebleu.metrics import BLEU
 
+from polyhead.data_pipeline.languages import primary
 from polyhead.train.scoring import languages
 
 LABEL = "Moses-tokenised, compounds split"
@@ -38,7 +39,7 @@ def paper_bleu(hypotheses: Sequence[str], references: Sequence[Sequence[str]], l
         return None
     from sacremoses import MosesPunctNormalizer, MosesTokenizer  # slow to import
 
-    code = languages.base(language)
+    code = primary(language)
     replace, moses = MosesPunctNormalizer(code).replace_unicode_punct, MosesTokenizer(code)
 
     def prepare(lines: Sequence[str]) -> list[str]:

@@ -27,7 +27,7 @@ LONGEST_SCORED = 8192  # tokens; attention's memory grows with the square
 
 _UNREADABLE = re.compile("[\0\ud800-\udfff]")  # a byte that is not UTF-8 arrives as a lone surrogate
 _NOT_TEXT = "holds bytes that are not UTF-8 text; they were read as U+FFFD"
-_TAG = re.compile(r"(>>\S+<<|<\S+>|__\S+__) (?=\S)")
+_TAG = re.compile(r"(>>\S+<<|<\S+>|\[\S+\]|__\S+__) (?=\S)")
 _STARTS_UNSPACED = re.compile(f"[{UNSPACED}]")
 
 

@@ -16,6 +16,7 @@ from polyhead.train.search.rules import Rules
 from polyhead.train.search.sampling import Sampler, sample
 from polyhead.train.search.terms import widened
 from polyhead.train.translating.options import Options
+from polyhead.train.translating.workers import side_by_side
 
 SYMBOLS = Symbols(BOS, EOS, (UNK, BOS, PAD))
 # Source tokens times hypotheses in a batch, by whether on a CPU.
@@ -33,32 +34,39 @@ class Request:
 class Models:
     def __init__(self, members: Sequence[Seq2Seq]) -> None:
         self._members = members
-        self._batch_size = _BATCH_SIZE[next(members[0].parameters()).is_cpu]
+        self._on_cpu = next(members[0].parameters()).is_cpu
+        self._batch_size = _BATCH_SIZE[self._on_cpu]
 
-    @torch.inference_mode()
     def search(self, requests: Sequence[Request], options: Options) -> list[list[Hypothesis]]:
         """Each request's hypotheses: from a beam the best first, and samples as they were drawn."""
-        penalty = Penalty(options.penalty, options.alpha)
-        sampler = Sampler(options.temperature, options.top_k, options.top_p)
         draws = (options.nbest or 1) if options.sample else 1
         by_beam: dict[int, dict[int, int]] = defaultdict(dict)
         for index, request in enumerate(requests):
             by_beam[widened(options.beam, request.goal.terms)][index] = len(request.source)
+        jobs = [
+            (beam, [(index, draw) for index in batch for draw in range(draws)])
+            for beam, lengths in by_beam.items()
+            for batch in _batches(lengths, options.batch_tokens or self._batch_size // max(2, beam * draws))
+        ]
+
+        def run(job: tuple[int, list[tuple[int, int]]]) -> list[list[Hypothesis]]:
+            return self._search([(requests[index], draw) for index, draw in job[1]], job[0], options)
 
         found: list[list[Hypothesis]] = [[] for _ in requests]
-        for beam, lengths in by_beam.items():
-            for batch in _batches(lengths, options.batch_tokens or self._batch_size // max(2, beam * draws)):
-                rows = [(index, draw) for index in batch for draw in range(draws)]
-                decoder = Ensemble([model.start([requests[i].source for i, _ in rows]) for model in self._members])
-                rules = Rules(SYMBOLS, [requests[i].goal for i, _ in rows], options.no_repeat_ngram)
-                if options.sample:
-                    seeds = [(options.seed, *requests[i].seed, draw) for i, draw in rows]
-                    results = sample(decoder, rules, penalty, sampler, seeds)
-                else:
-                    results = beam_search(decoder, rules, penalty, beam, options.nbest or 1)
-                for (index, _), hypotheses in zip(rows, results, strict=True):
-                    found[index] += hypotheses
+        for (_, rows), results in zip(jobs, side_by_side(run, jobs) if self._on_cpu else map(run, jobs), strict=True):
+            for (index, _), hypotheses in zip(rows, results, strict=True):
+                found[index] += hypotheses
         return found
+
+    @torch.inference_mode()
+    def _search(self, batch: Sequence[tuple[Request, int]], beam: int, options: Options) -> list[list[Hypothesis]]:
+        decoder = Ensemble([model.start([request.source for request, _ in batch]) for model in self._members])
+        rules = Rules(SYMBOLS, [request.goal for request, _ in batch], options.no_repeat_ngram)
+        penalty = Penalty(options.penalty, options.alpha)
+        if not options.sample:
+            return beam_search(decoder, rules, penalty, beam, options.nbest or 1)
+        seeds = [(options.seed, *request.seed, draw) for request, draw in batch]
+        return sample(decoder, rules, penalty, Sampler(options.temperature, options.top_k, options.top_p), seeds)
 
     @torch.inference_mode()
     def forced(self, pairs: Sequence[tuple[list[int], list[int]]], batch_tokens: int | None) -> list[float]:

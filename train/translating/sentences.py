@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import cache
 
+from polyhead.data_pipeline.languages import primary
 from polyhead.train.translating.scripts import UNSPACED
 
 _CLOSERS = "\"'”’“»«)\\]」』）"
@@ -46,7 +47,7 @@ def _abbreviations(language: str) -> frozenset[str]:
     """Moses's words after which a full stop ends no sentence; the English ones, for a language that it lacks."""
     from sacremoses.corpus import NonbreakingPrefixes  # slow to import, and most input never needs it
 
-    return frozenset(word.lower() for word in NonbreakingPrefixes().words(language[:2].lower()))
+    return frozenset(word.lower() for word in NonbreakingPrefixes().words(primary(language)))
 
 
 def cut(tokens: Sequence[int], most: int, pieces: Sequence[str]) -> list[list[int]]:

@@ -1,0 +1,99 @@
+"""Translation speed of Polyhead, Eole and CTranslate2 with the same weights, in fp32 and in interleaved turns.
+
+Each peer runs at every batch size, and counts at its best. docs/translating.md has the method.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import sacrebleu
+from contenders.install import install
+from turns import ALLOCATOR, HERE
+
+from polyhead.launch import cli
+from polyhead.launch.commands.inputs import aligned
+from polyhead.train.model_folder import Description, find_model
+
+CONTENDERS = ["polyhead", "ctranslate2", "ctranslate2+workers", "eole", "eole+allocator"]
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser.add_argument("model", type=Path, help="a run or a model folder; pre-norm, for Eole")
+    parser.add_argument("source", type=Path)
+    parser.add_argument("reference", type=Path)
+    parser.add_argument("--contenders", nargs="+", default=CONTENDERS, choices=CONTENDERS)
+    parser.add_argument("--batches", type=int, nargs="+", default=[64, 128], help="the peers' sizes, in sentences")
+    parser.add_argument("--beam", type=int, default=4, help="hypotheses")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"], help="of all")
+    parser.add_argument("--turns", type=int, default=3, help="for each contender")
+    parser.add_argument("--peers", type=Path, default=HERE.parent / ".peers", help="where they are installed")
+    options = parser.parse_args()
+    options.model = find_model(options.model).resolve()
+    if Description.load(options.model).model.norm != "pre" and any("eole" in name for name in options.contenders):
+        parser.error("Eole has no post-norm decoder; leave it out of --contenders")
+    return options
+
+
+def take_turn(contender: str, job: dict[str, Any], peers: Path) -> dict[str, Any]:
+    name, _, variant = contender.partition("+")
+    python = Path(sys.executable) if name == "polyhead" else install(peers)
+    env = {**os.environ, **(ALLOCATOR if variant == "allocator" else {})}
+    if name == "eole":
+        env["PYTHONPATH"] = str(peers.resolve() / name)
+    files = [Path(job["workdir"]) / file for file in ("job.json", "result.json")]
+    files[0].write_text(json.dumps({**job, "variant": variant}))
+    command = [python, HERE / "contenders" / f"translate_{name}.py", *files]
+    if (done := subprocess.run(command, env=env, capture_output=True, text=True, check=False)).returncode:
+        raise SystemExit(f"{contender} failed:\n{done.stderr[-3000:]}")
+    return json.loads(files[1].read_text())
+
+
+def print_table(results: dict[str, dict[int, list[dict[str, Any]]]], references: list[str]) -> None:
+    def rates(taken: list[dict[str, Any]]) -> list[float]:
+        return [len(references) / turn["seconds"] for turn in taken]
+
+    best = {
+        name: max(sizes.items(), key=lambda item: statistics.median(rates(item[1]))) for name, sizes in results.items()
+    }
+    first, (_, ours) = next(iter(best.items()))
+    print(f"| | Batch | Sentences/s, median | Range | {first}'s rate over it | BLEU | Lines as {first}'s |")
+    print("|---|---|---|---|---|---|---|")
+    for name, (batch, taken) in best.items():
+        rate, outputs = statistics.median(rates(taken)), taken[0]["outputs"]
+        same = statistics.mean(a == b for a, b in zip(outputs, ours[0]["outputs"], strict=True))
+        print(
+            f"| {name} | {batch or 'default'} | {rate:.0f} | {min(rates(taken)):.0f} to {max(rates(taken)):.0f} | "
+            f"{statistics.median(rates(ours)) / rate:.2f}× | "
+            f"{sacrebleu.corpus_bleu(outputs, [references]).score:.2f} | {same:.1%} |"
+        )
+
+
+def main() -> None:
+    options = parse()
+    texts, references = aligned([options.source, options.reference])
+    results: dict[str, dict[int, list[dict[str, Any]]]] = defaultdict(lambda: defaultdict(list))
+    with tempfile.TemporaryDirectory() as scratch:
+        job = {"model": str(options.model), "export": f"{scratch}/export", "workdir": scratch, "texts": texts}
+        job |= {"beam": options.beam, "device": options.device}
+        if cli.main(["export", str(options.model), "--format", "ctranslate2", "-o", f"{scratch}/export"]):
+            raise SystemExit(1)
+        for turn in range(1, options.turns + 1):
+            for name in options.contenders:
+                for batch in [0] if name.startswith("polyhead") else options.batches:
+                    result = take_turn(name, {**job, "alpha": 0.6, "batch": batch}, options.peers)
+                    results[name][batch].append(result)
+                    print(f"turn {turn}: {name} {batch or ''} {len(texts) / result['seconds']:.1f}/s", file=sys.stderr)
+    print_table(results, references)
+
+
+if __name__ == "__main__":
+    main()
