@@ -1,6 +1,7 @@
 """The `polyhead` command."""
 
 import importlib
+import io
 import logging
 import os
 import signal
@@ -49,6 +50,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: there is no command {command}.\n" * bool(command) + _USAGE, file=sys.stderr)
         return 2
 
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+        sys.stdout.reconfigure(errors="replace")  # a result is not lost for one sign that the locale lacks
     log, handler = logging.getLogger("polyhead"), logging.StreamHandler()
     handler.setFormatter(_Format())
     log.handlers, log.propagate = [handler], False

@@ -24,7 +24,8 @@ _PACKED = re.compile(rb"\x1f\x8b|BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd|PK\x03\x0
 def lines_and_pauses(path: Path | None) -> Iterator[str | None]:
     """Lines without a BOM or trailing white space, and a None whenever a pipe or a terminal goes quiet.
 
-    Only a line feed ends a line. A byte that is not UTF-8 becomes a lone surrogate, so that it spoils only its line.
+    Only a line feed ends a line, or CR in a text that has none, as in a corpus. A byte that is not UTF-8 becomes a
+    lone surrogate, so that it spoils only its line.
     """
     path = None if str(path) == "-" else path
     name = path or "the input"
@@ -34,8 +35,9 @@ def lines_and_pauses(path: Path | None) -> Iterator[str | None]:
         if chunk is None:
             yield None
             continue
-        decoder = decoder or _decoder(chunk, name)
-        *whole, rest = decoder.decode(chunk).split("\n")
+        if decoder is None:
+            decoder, end = _decoder(chunk, name), "\r" if b"\n" not in chunk and chunk.count(b"\r") > 1 else "\n"
+        *whole, rest = decoder.decode(chunk).split(end)
         for line in whole:
             yield "".join([*pending, line]).removeprefix("\ufeff").rstrip()
             pending = []

@@ -1,5 +1,6 @@
 """`polyhead evaluate` and `polyhead compare`, against sacreBLEU's own command."""
 
+import io
 import json
 import math
 import sys
@@ -52,6 +53,12 @@ def test_scores_signatures_and_intervals_of_two_references_are_sacrebleus(polyhe
         assert ours[name] == pytest.approx(their["score"], abs=1e-5)
         assert ours[f"{name}_ci"] == pytest.approx(their["confidence_var"], abs=1e-3)
         assert ours[f"{key}signature"] == their["signature"].replace("|bs:1000|seed:12345", "")
+
+
+def test_scores_are_printed_in_an_ascii_locale(polyhead, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", stdout := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    polyhead("evaluate --hypothesis r --reference r --metrics chrf", r=REFERENCES[:2])
+    assert stdout.buffer.getvalue().startswith(b"chrF 100.00 ? 0.00")
 
 
 def test_scores_by_length_are_those_of_the_sentences_of_that_length(polyhead):

@@ -59,6 +59,12 @@ def test_a_file_is_read_however_it_was_saved(polyhead, model, monkeypatch, conte
     )
 
 
+def test_cr_ends_lines_in_a_file_without_line_feeds(polyhead, model):
+    assert polyhead("translate", "-i", "a", a="\r".join(SOURCES[:3]))[1] == Translator.load(model).translate(
+        SOURCES[:3]
+    )
+
+
 def test_a_line_of_bad_bytes_costs_the_others_nothing(polyhead, model):
     status, lines, err = polyhead(
         "translate", "-i", "a", a=f"{SOURCES[0]}\nThe \0\0\xff dog.\n{SOURCES[1]}\n".encode("latin-1")
