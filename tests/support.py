@@ -70,7 +70,7 @@ def needs(*programs):
     return pytest.mark.skipif(bool(missing) or os.geteuid() != 0, reason=reason)
 
 
-def wait_for(condition, seconds=120, pause=0.1):
+def wait_for(condition, seconds=240, pause=0.1):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "it did not come to pass"

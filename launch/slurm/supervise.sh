@@ -28,7 +28,7 @@ case $status in
 esac
 if [[ -e $run/STOP || -e $run/STOPPED ]]; then
   echo "Stopped by its STOP file. Submit it again to go on." >&2
-elif [[ $(squeue --noheader --jobs="$job" --format=%T) != RUNNING ]]; then
+elif [[ ! $(squeue --noheader --jobs="$job" --format=%T) =~ ^(RUNNING|SIGNALING)$ ]]; then
   echo "Cancelled, or requeued by Slurm itself." >&2
 elif ((restarts >= max_requeues)); then
   echo "Requeued slurm.max_requeues=$max_requeues times. Submit it again to go on." >&2

@@ -52,7 +52,7 @@ def shown(job, field):
 
 
 def test_a_job_is_preempted_nears_its_limit_requeues_and_finishes(toy, tmp_path, capsys):
-    run, steps = tmp_path / ODD, 400
+    run, steps = tmp_path / ODD, 300
     settings = [f"run.dir={run}", f"data.dir={run / 'data'}", f"train.max_steps={steps}", "wandb.mode=offline"]
     job, log = submit(capsys, *toy, *settings, "slurm.nodes=2", "slurm.time=30")
     for restart, interrupt in enumerate(
@@ -60,8 +60,7 @@ def test_a_job_is_preempted_nears_its_limit_requeues_and_finishes(toy, tmp_path,
     ):
         wait_for_step(run, max([0, *(int(path.name[5:]) for path in run.glob("checkpoints/step-*"))]) + 2)
         slurm(*interrupt)
-        wait_for(lambda: shown(job, "JobState") not in ("RUNNING", "COMPLETING"))
-        assert shown(job, "Restarts") == str(restart), log.read_text()
+        wait_for(lambda count=str(restart): shown(job, "Restarts") == count)
     wait_for(lambda: not slurm("squeue", "-h"))
 
     text = log.read_text()

@@ -58,6 +58,7 @@ def test_overrides_and_paths_stay_text_and_a_dry_run_writes_nothing(toy, tmp_pat
     ("status", "state", "restarts", "stopped", "requeues"),
     [
         (75, "RUNNING", 1, False, True),
+        (75, "SIGNALING", 0, False, True),
         (143, "RUNNING", 0, False, True),
         (75, "RUNNING", 2, False, False),
         (75, "RUNNING", 0, True, False),
