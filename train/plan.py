@@ -52,8 +52,8 @@ def make_plan(config: Config, gpu_name: str | None, ranks: int) -> Plan:
 
     corpus = estimate(config.data)
     cost = Cost(config.model, corpus.vocab_size)
-    lengths = corpus.source_length, corpus.target_length
-    pairs = config.train.batch_tokens / corpus.target_length
+    lengths = float(corpus.source_length), float(corpus.target_length)
+    pairs = config.train.batch_tokens / lengths[1]
     step_flops = pairs * cost.flops(*(np.array([length]) for length in lengths))
     share = math.ceil(pairs * max(lengths) / ranks)
     recompute = config.train.activation_checkpointing

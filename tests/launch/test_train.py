@@ -241,4 +241,7 @@ def test_plan_counts_what_training_has_and_writes_nothing(runs, toy, tmp_path, c
         assert found["steps_in_epoch"] == pytest.approx(6 / metrics(runs / "whole", "train/epoch")[-1], rel=0.1)
     memory = list(plan("experiment=wmt14_en_de_big", "--ranks", "16")["memory"].values())
     assert memory == sorted(set(memory), reverse=True)
+    for shards in ([], [f"data.dir={tmp_path / 'unprepared'}"]):
+        assert main(["plan", "--device", "v100", *toy, *shards, "model.ffn_width=100000000"]) == 0
+        assert "chosen, does not fit" in capsys.readouterr().out
     assert not list(tmp_path.iterdir())
