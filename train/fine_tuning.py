@@ -6,13 +6,10 @@ The run keeps a copy of that model, because the original may be a checkpoint tha
 from collections.abc import Collection
 from pathlib import Path
 
-import torch
-
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.files import whole_folder
-from polyhead.data_pipeline.vocab import Vocabulary
 from polyhead.train.config import Config
-from polyhead.train.model_folder import WEIGHTS, Description, find_model, load_tensors, save_model
+from polyhead.train.model_folder import Description, StoredModel, find_model, save_model
 
 INITIAL = "initial"
 
@@ -39,7 +36,6 @@ def adopt(config: Config, typed: Collection[str]) -> Config:
 def keep_copy(config: Config) -> None:
     source, copy = Path(str(config.data.vocabulary)), config.run.path / INITIAL
     if source != copy:
-        about, weights, vocabulary = Description.load(source), load_tensors(source / WEIGHTS), Vocabulary.load(source)
-        weights = about.build(weights, torch.device("cpu")).state_dict()
+        stored = StoredModel.load(source)
         with whole_folder(copy) as partial:
-            save_model(partial, about, weights, vocabulary)
+            save_model(partial, stored.description, stored.model.state_dict(), stored.vocabulary)

@@ -101,7 +101,7 @@ def _validate(session: Session, row: dict[str, Any]) -> Evaluation:
     """Add the scores to `row`, and note a new best."""
     state = session.state
     result = session.evaluate(session.engine.weights(everywhere=True), "valid", session.config.eval.beam)
-    row.update({f"valid/{name}": result.scores[name] for name in ("loss", "perplexity", "bleu", "chrf")})
+    row.update(result.figures)
     metric = session.config.eval.metric
     score = -result.scores[metric] if metric == "loss" else result.scores[metric]
     best = -math.inf if state.best_score is None else state.best_score

@@ -71,7 +71,7 @@ class _Scorer:
         model, smoothing = about.build(weights, self._ranks.device), self._config.train.label_smoothing
         task = Translation(about.model, about.vocab_size)
         result = task.evaluate(model, about, self._data, "valid", self._ranks, self._beam, smoothing)
-        row = {"step": step, **{f"valid/{key}": result.scores[key] for key in ("loss", "perplexity", "bleu", "chrf")}}
+        row = {"step": step, **result.figures}
         self._file.append(row)
         self._tracker.log(row, result.samples(10), result.pages)
         self.scored.add(step)

@@ -36,6 +36,11 @@ class Evaluation:
     hypotheses: list[str]
     pages: list[str]  # of attention, for the same few sentences each time; on the first rank only
 
+    @property
+    def figures(self) -> dict[str, float]:
+        """As a validation logs them."""
+        return {f"valid/{name}": self.scores[name] for name in ("loss", "perplexity", "bleu", "chrf")}
+
     def samples(self, count: int) -> list[tuple[str, str, str]]:
         """Source, reference and translation of the same evenly spread lines each time."""
         rows = list(zip(self.sources, self.references, self.hypotheses, strict=True))
