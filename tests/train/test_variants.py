@@ -281,9 +281,17 @@ def test_an_export_refuses_a_variant_by_name(runs, tmp_path, capsys, format_name
         assert f"variant {name}" in capsys.readouterr().err and not (tmp_path / "out").exists()
 
 
-def test_ctranslate2_takes_learned_positions(tmp_path):
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"positions": "learned", "max_positions": 5, "norm_epsilon": 0.1},
+        {"positions": "none", "variants": {"rotary": {}}, "norm": "pre"},
+        {"positions": "none", "variants": {"rotary": {"base": 7}}, "norm": "post"},
+    ],
+)
+def test_ctranslate2_takes_learned_and_rotary_positions(tmp_path, settings):
     ctranslate2 = pytest.importorskip("ctranslate2")
-    model = learner.untrained(tmp_path / "model", positions="learned", max_positions=5, norm_epsilon=0.1)
+    model = learner.untrained(tmp_path / "model", **settings)
     assert main(["export", str(model), "--format", "ctranslate2", "-o", str(tmp_path / "out")]) == 0
     (source, target), pieces = sentences(8, 7), learner.vocabulary().pieces()
     (theirs,) = ctranslate2.Translator(str(tmp_path / "out")).score_batch(
@@ -291,6 +299,13 @@ def test_ctranslate2_takes_learned_positions(tmp_path):
     )
     ours = StoredModel.load(model).model.forced([[*source, 2]], [[*target, 2]])
     assert theirs.log_probs == pytest.approx(ours.tolist(), abs=1e-3)
+
+
+@pytest.mark.parametrize("settings", [{"positions": "none"}, {"variants": {"rotary": {}}}])
+def test_ctranslate2_refuses_a_model_with_no_positions_or_with_two_kinds(tmp_path, capsys, settings):
+    model = learner.untrained(tmp_path / "model", **settings)
+    assert main(["export", str(model), "--format", "ctranslate2", "-o", str(tmp_path / "out")]) == 2
+    assert "cannot be exported to CTranslate2" in capsys.readouterr().err
 
 
 def test_the_variant_in_the_docs_trains_from_another_package(toy, tmp_path, monkeypatch):

@@ -17,11 +17,14 @@ _UNDERSTOOD = {
 _ACTIVATIONS = ("relu", "gelu", "swish")
 
 
-def check(config: ModelConfig, format_name: str, **also: Collection[object]) -> None:
-    """`also` has the further values that this format can express."""
+def check(config: ModelConfig, format_name: str, variants: Collection[str] = (), **also: Collection[object]) -> None:
+    """`variants` are those that this format can express, and `also` has the further values that it can."""
     refusal = f"this model cannot be exported to {format_name}"
-    if names := config.replacing(*PARTS):
-        raise InputError(f"{refusal}, which has nothing like its variant {' or '.join(names)}.")
+    if names := [name for name in config.replacing(*PARTS) if name not in variants]:
+        raise InputError(
+            f"{refusal}, which has nothing like its variant {' or '.join(names)}. "
+            "It takes a model that was trained with variant=none."
+        )
     for name, field in type(config).model_fields.items():
         value = getattr(config, name)
         understood = value in _ACTIVATIONS if name == "activation" else name in _UNDERSTOOD

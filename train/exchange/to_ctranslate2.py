@@ -12,7 +12,9 @@ from polyhead.data_pipeline.vocab import SIDE_FILES
 from polyhead.train.exchange import expressible
 from polyhead.train.exchange.card import write_card
 from polyhead.train.model_folder import StoredModel
+from polyhead.train.nn.config import ModelConfig
 from polyhead.train.nn.positions import sinusoids
+from polyhead.train.variants.rotary import Rotary
 
 _TYPES = {"fp32": "float32", "fp16": "float16", "int8": "int8"}
 _USAGE = """\
@@ -32,21 +34,14 @@ def translate(texts, beam={beam}):
 
 def export(stored: StoredModel, folder: Path, precision: str, results: Mapping[str, Any]) -> None:
     shape = stored.description.model
-    expressible.check(shape, "CTranslate2", positions=["learned"], norm_epsilon=[shape.norm_epsilon])
-    specs = require("ctranslate2.specs", "ctranslate2")
-    spec = specs.TransformerSpec.from_config(
-        (shape.encoder_layers, shape.decoder_layers),
-        shape.heads,
-        pre_norm=shape.norm == "pre",
-        activation=specs.Activation[shape.activation.upper()],
-    )
-    weights = stored.model.state_dict()
+    spec, weights = _empty_spec(shape), stored.model.state_dict()
     positions = sinusoids(expressible.POSITIONS, weights["embedding"])[: expressible.POSITIONS]
     for stack in ("encoder", "decoder"):
         _fill_stack(getattr(spec, stack), stack, weights)
-        table = weights.get(f"{stack}_inputs.positions", positions)
-        rows = torch.arange(max(len(table), expressible.POSITIONS)).clamp(max=len(table) - 1)
-        getattr(spec, stack).position_encodings.encodings = _array(table[rows])
+        if shape.positions != "none":
+            table = weights.get(f"{stack}_inputs.positions", positions)
+            rows = torch.arange(max(len(table), expressible.POSITIONS)).clamp(max=len(table) - 1)
+            getattr(spec, stack).position_encodings.encodings = _array(table[rows])
     for part in (spec.encoder.embeddings[0], spec.decoder.embeddings, spec.decoder.projection):
         part.weight = _array(weights["embedding"])  # the file holds equal arrays once
     if shape.output_bias:
@@ -67,6 +62,20 @@ def export(stored: StoredModel, folder: Path, precision: str, results: Mapping[s
     for name, model in zip(SIDE_FILES, stored.vocabulary.models, strict=True):
         (folder / name).write_bytes(model)
     write_card(folder, stored, "ctranslate2", _USAGE.format(beam=stored.description.decode.beam), results)
+
+
+def _empty_spec(shape: ModelConfig) -> Any:
+    rotary = shape.variants.get("rotary") if shape.positions == "none" else None  # there it replaces the table
+    variants, positions = (["rotary"], ["none"]) if rotary else ([], ["learned"])
+    expressible.check(shape, "CTranslate2", variants, positions=positions, norm_epsilon=[shape.norm_epsilon])
+    specs = require("ctranslate2.specs", "ctranslate2")
+    options = {"pre_norm": shape.norm == "pre", "activation": specs.Activation[shape.activation.upper()]}
+    if isinstance(rotary, Rotary):
+        options |= {"rotary_dim": shape.head_widths[0], "rotary_interleave": True, "rotary_base": rotary.base}
+    return specs.TransformerSpec(
+        specs.TransformerEncoderSpec(shape.encoder_layers, shape.heads, **options),
+        specs.TransformerDecoderSpec(shape.decoder_layers, shape.heads, **options),
+    )
 
 
 def _fill_stack(spec: Any, stack: str, weights: Mapping[str, Tensor]) -> None:
