@@ -1,6 +1,6 @@
 """The figures of docs/recipe.md: what Polyhead and Eole score after the same minutes on the same cores.
 
-It takes about five hours. Finished runs are kept, so the same command continues.
+It takes about four hours. Finished runs are kept, so the same command continues.
 """
 
 import argparse
@@ -20,9 +20,14 @@ MULTI30K = {"train": "train", "valid": "val", "test": "test_2016_flickr"}
 PARTS = {
     "Muon": ["optim=adam", "optim.lr=3e-3", "optim.clip_norm=1"],
     "Decay to zero": ["optim.schedule=inverse_sqrt"],
+    "Rotary positions": ["variant=none"],
     "Fewer layers": ["model=tiny"],
     "Identity at the start": ["train.init=xavier"],
+    "Output bias": ["model.output_bias=false"],
+    "Decay of the embeddings": ["optim.embedding_decay=0"],
+    "Small batches": ["train.batch_tokens=4096"],
 }
+SLOW_PARTS = {"Subword dropout": ["train.subword_dropout=0", "model.dropout=0.1"]}  # which need epochs to pay
 PLAIN = ["experiment=plain", "model=small", "optim.lr=1e-3", "optim.warmup_steps=200", "train.batch_tokens=1024"]
 Row = tuple[str, dict[str, Any]]
 
@@ -60,11 +65,12 @@ def curve(runs: Runs, options: argparse.Namespace) -> Iterator[Row]:
 
 
 def parts(runs: Runs, options: argparse.Namespace) -> Iterator[Row]:
-    minutes = 0.4 * options.minutes
-    yield "The recipe", tuned(runs, options, minutes) | {"test": None}
-    for part, overrides in PARTS.items():
-        name = "without-" + "-".join(part.lower().split())
-        yield f"Without: {part}", runs.polyhead(name, minutes, [*multi30k(options), "data.test=null", *overrides])
+    recipe = [*multi30k(options), "data.test=null"]
+    for minutes, taken in ((0.2 * options.minutes, PARTS), (options.minutes, SLOW_PARTS)):
+        yield f"The recipe, {minutes:g} minutes", tuned(runs, options, minutes) | {"test": None}
+        for part, overrides in taken.items():
+            name = "without-" + "-".join(part.lower().split())
+            yield f"Without: {part}", runs.polyhead(name, minutes, [*recipe, *overrides])
 
 
 def auto(runs: Runs, options: argparse.Namespace) -> Iterator[Row]:
@@ -120,7 +126,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="holds multi30k/, tatoeba/ and wmt-news/; see docs/recipe.md")
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES), help="which to make")
     parser.add_argument("--minutes", type=float, default=10, help="of a run")
-    parser.add_argument("--long-minutes", type=float, default=115, help="of the run against the published score")
+    parser.add_argument("--long-minutes", type=float, default=60, help="of the run against the published score")
     parser.add_argument("--out", type=Path, default=Path("runs/time_to_quality"), help="for the runs and the plot")
     parser.add_argument("--peers", type=Path, default=HERE.parent / ".peers", help="where Eole is installed")
     options = parser.parse_args()

@@ -6,8 +6,9 @@ defaults:
   - model: base
   - optim: adam
   - slurm: default
+  - usual_variant: none
   - experiment: quickstart
-  - variant: none
+  - variant: ${usual_variant}
 
 run:
   dir: runs/default
@@ -34,6 +35,7 @@ train:
   init: xavier
   init_from: null
   label_smoothing: 0.1
+  subword_dropout: 0.0
   kernels: fast
   cuda_graphs: true
   activation_checkpointing: false

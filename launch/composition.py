@@ -40,8 +40,8 @@ def groups() -> dict[str, list[str]]:
     folders = sorted((f for f in files("polyhead.conf").iterdir() if f.is_dir()), key=lambda f: f.name)
     choices = {f.name: sorted(c.name[:-5] for c in f.iterdir() if c.name.endswith(".yaml")) for f in folders}
     choices["variant"] += installed()
-    # An experiment chooses the kind of data that its task takes.
-    return {group: names for group, names in choices.items() if names and group != "data"}
+    # These two are for an experiment to choose.
+    return {group: names for group, names in choices.items() if names and group not in ("data", "usual_variant")}
 
 
 def keys() -> list[str]:

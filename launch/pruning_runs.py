@@ -15,7 +15,10 @@ from polyhead.train.config import Config, flatten
 from polyhead.train.model_folder import Description, find_model
 from polyhead.train.run_folder import RunFolder
 
-_INHERITED = ("optim.", "zero.", "precision", "run.seed", "train.label_smoothing", "wandb.mode", "wandb.project")
+_INHERITED = (
+    *("optim.", "zero.", "precision", "run.seed", "train.label_smoothing", "train.subword_dropout"),
+    *("wandb.mode", "wandb.project"),
+)
 _FEWEST_STEPS, _SHARE_OF_STEPS, _SHARE_OF_RATE = 400, 0.05, 0.2
 _GATE_TRAVEL = 40  # how far a gate's log α could move in the first phase; from open to closed is about 6
 

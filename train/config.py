@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from polyhead.data_pipeline.settings import Data, Section, Text, kind_of
+from polyhead.data_pipeline.settings import PAIRS, Data, Section, Text, kind_of
 from polyhead.train.nn.config import ModelConfig, Rate
 from polyhead.train.schedule import OptimConfig
 from polyhead.train.slurm_config import SlurmConfig
@@ -39,6 +39,7 @@ class TrainConfig(Section):
     init: Literal["xavier", "identity"] = "xavier"
     init_from: Text | None
     label_smoothing: Rate
+    subword_dropout: Rate = 0.0
     kernels: Literal["fast", "plain"]
     cuda_graphs: bool
     activation_checkpointing: bool
@@ -153,6 +154,8 @@ class Config(Section):
                 f"train.batch_tokens={self.train.batch_tokens} is less than one pack, "
                 f"data.pack_tokens={self.data.pack_tokens}. Raise the first or lower the second"
             )
+        if self.train.subword_dropout and self.data.kind != PAIRS:
+            raise ValueError(f"train.subword_dropout is for sentence pairs, and this data is {self.data.kind}")
         if self.eval.patience and not self.eval.every_steps:
             raise ValueError("eval.patience counts validations, and eval.every_steps=0 has none before the end")
         if self.zero.stage == 0 and self.precision == "fp16":

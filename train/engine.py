@@ -80,6 +80,7 @@ class Engine:
         self.guard = GradientGuard(self._optimizer, optim.clip_norm, ranks.device, sharded)
         if isinstance(self._optimizer, Muon):
             fragments = {name: self._state.fragment(weight, ranks.rank) for name, weight in self._parameters.items()}
+            self._optimizer.embedding_decay = optim.embedding_decay
             self._optimizer.attach(fragments, optim.momentum, ranks.device, sharded)
         if weights is not None:  # DeepSpeed made its master weights from the rounded ones
             self._scatter(weights, None)

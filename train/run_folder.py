@@ -29,6 +29,7 @@ def _meaning(config: Config) -> dict[str, Any]:
         "optim.",
         "train.batch_tokens",
         "train.label_smoothing",
+        "train.subword_dropout",
         "train.init",  # and train.init_from
         "eval.metric",
     )

@@ -18,6 +18,7 @@ class OptimConfig(Section):
     momentum: Rate = 0.95
     eps: PositiveFloat
     weight_decay: NonNegativeFloat
+    embedding_decay: NonNegativeFloat = 0.0
     clip_norm: NonNegativeFloat
 
     def rate(self, step: int, spent: float, width: int) -> float:

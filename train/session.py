@@ -4,6 +4,7 @@ import logging
 import math
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from polyhead.data_pipeline.batch import Batch
@@ -12,12 +13,15 @@ from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.examples import Examples
 from polyhead.data_pipeline.loader import Loader, packs_in_step
 from polyhead.data_pipeline.no_vocabulary import load_vocabulary
+from polyhead.data_pipeline.settings import PAIRS
+from polyhead.data_pipeline.subword_dropout import halves, with_subword_dropout
 from polyhead.train import checkpoint, fine_tuning, host, micro_batch
 from polyhead.train.checkpoint import State
 from polyhead.train.config import Config
 from polyhead.train.engine import Engine
 from polyhead.train.feed import Feed
 from polyhead.train.model_folder import WEIGHTS, Description, load_tensors
+from polyhead.train.prior import log_frequencies
 from polyhead.train.ranks import Ranks
 from polyhead.train.saver import Saver
 from polyhead.train.setup import Setup
@@ -45,6 +49,7 @@ class Session:
             imported_from=ranks.together(lambda: fine_tuning.imported_from(config)),
         )
         self.step_packs = packs_in_step(data.manifest.splits["train"], config.train.batch_tokens)
+        self._halves = ranks.together(lambda: halves(vocabulary)) if config.train.subword_dropout else None
         self.micro_batch_tokens = self._micro_batch_tokens()
 
         saved = checkpoint.folder_of(config.run.path, state.step)
@@ -68,6 +73,8 @@ class Session:
             packs, order, self.step_packs, self.micro_batch_tokens, collate, ranks.rank, ranks.size, packs.fetch
         )
         loader = self.setup.task.loader(loader, self.config.run.seed)
+        if self._halves is not None:
+            loader = with_subword_dropout(loader, self._halves, self.config.train.subword_dropout, self.config.run.seed)
         return Feed(loader.steps(self.state.position), self.engine.stage_batch(self.setup.task.idle()), ranks)
 
     def evaluate(self, weights: dict[str, Tensor], split: str, *, final: bool = False) -> Evaluation:
@@ -88,14 +95,19 @@ class Session:
             self.saver.start(lambda: checkpoint.save(self.config.run.path, *contents, self.config.checkpoint))
 
     def _first_weights(self, saved: Path) -> dict[str, Tensor] | None:
-        """Of the checkpoint, or of `train.init_from`, if there is either."""
+        """Of the checkpoint, or of `train.init_from`. None leaves fresh ones to the engine."""
         if not (self.state.step or self.config.train.init_from):
-            return None
+            return self._with_prior() if self.config.model.output_bias and self.config.data.kind == PAIRS else None
         start = saved if self.state.step else self.config.run.path / fine_tuning.INITIAL
         # Another release of SentencePiece may learn other pieces from the same text.
         if load_vocabulary(start, len(self.data.vocabulary)).pieces() != self.data.vocabulary.pieces():
             raise InputError(f"{self.config.data.dir} has another vocabulary than {start}. Use the shards made for it.")
         return load_tensors(start / WEIGHTS) if self.state.step else fine_tuning.initial_weights(self.setup, start)
+
+    def _with_prior(self) -> dict[str, Tensor]:
+        bias = log_frequencies(self.data.splits["train"], len(self.data.vocabulary))
+        torch.manual_seed(self.config.run.seed)
+        return self.setup.build().state_dict() | {"output_bias": bias}
 
     def _micro_batch_tokens(self) -> int:
         config, ranks, longest = self.config, self.ranks, self.data.manifest.splits["train"].longest
@@ -107,6 +119,7 @@ class Session:
             ranks.raise_first(problem if wanted < longest else None)
             return wanted
         pack = max(self.data.manifest.origin["pack_tokens"], longest)
+        pack += math.ceil(2 * config.train.subword_dropout * pack)  # twice what it adds on average
         share = math.ceil(self.step_packs / ranks.size + (ranks.size > 1)) * pack
         fitting = ranks.together(lambda: micro_batch.find(self.setup, longest, share, ranks.size, ranks.on_this_host))
         layout = (

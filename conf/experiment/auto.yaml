@@ -1,6 +1,7 @@
 # @package _global_
 # Our recipe for any corpus. docs/recipe.md has the rules that choose each `auto`.
 defaults:
+  - override /usual_variant: rotary
   - override /model: auto
   - override /optim: muon
 
@@ -11,14 +12,20 @@ data:
   pack_tokens: auto
 model:
   norm: pre
+  output_bias: true
   dropout: auto
 optim:
   lr: auto
   warmup_steps: auto
   schedule: linear
+  momentum: 0.9
+  embedding_decay: 0.1
 train:
   batch_tokens: auto
   max_steps: auto
   init: identity
+  subword_dropout: auto
+decode:
+  alpha: 1.4
 eval:
   every_steps: auto

@@ -1,6 +1,7 @@
 # @package _global_
 # Our recipe as tuned for Multi30k En-De and ten minutes on two cores; see docs/recipe.md.
 defaults:
+  - override /usual_variant: rotary
   - override /model: lean
   - override /optim: muon
 
@@ -8,15 +9,22 @@ run:
   dir: runs/multi30k
 data:
   train: multi30k
-  vocab_size: 4000
+  vocab_size: 7000
   pack_tokens: 128
 model:
   norm: pre
+  output_bias: true
+  dropout: 0.05
 optim:
-  lr: 5.0e-3
+  lr: 1.0e-2
   warmup_steps: 60
   schedule: linear
+  momentum: 0.9
+  embedding_decay: 0.1
 train:
-  batch_tokens: 1536
+  batch_tokens: 1792
   max_steps: 6000
   init: identity
+  subword_dropout: 0.08
+decode:
+  alpha: 1.4

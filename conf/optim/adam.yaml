@@ -8,4 +8,5 @@ betas: [0.9, 0.98]
 momentum: 0.95
 eps: 1.0e-9
 weight_decay: 0.0
+embedding_decay: 0.0
 clip_norm: 0.0

@@ -13,7 +13,7 @@ from polyhead.data_pipeline.readers.generated import generate
 from polyhead.launch.cli import main
 from polyhead.launch.composition import load_config
 from polyhead.train.auto.choosing import settle
-from polyhead.train.auto.rules import KEYS, SHAPES, Choices, Hardware
+from polyhead.train.auto.rules import GAUGE, KEYS, SHAPES, Choices, Hardware
 from polyhead.train.auto.stand_ins import with_values
 from polyhead.train.config import Config, flatten
 from polyhead.train.cost import Cost
@@ -89,6 +89,16 @@ def test_a_named_size_stands_and_lowers_the_rate():
     config, _ = choose(CAPTIONS, CPU, load_config(["experiment=auto", "train.max_minutes=10", "model=base"]))
     assert (config.model.width, config.model.decoder_layers) == (512, 6)
     assert config.optim.lr < choose(CAPTIONS, CPU)[0].optim.lr
+
+
+@pytest.mark.parametrize("flops", [100e9, 400e9])
+def test_the_timed_models_speed_is_taken_as_measured_and_a_wider_one_comes_closer_to_the_peak(flops):
+    def reached(shape):
+        speed = Hardware("", flops, 0, gauged=50e9).tokens_a_second(shape, 4000, 1.0)
+        return speed * 6 * (sum(shape.weights) + 4000 * shape.width)
+
+    assert reached(GAUGE) == pytest.approx(50e9)
+    assert reached(SHAPES[0]) < 50e9 < reached(SHAPES[-1]) < flops
 
 
 def test_without_a_time_limit_a_cpus_speed_changes_nothing():

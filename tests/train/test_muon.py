@@ -19,7 +19,7 @@ from polyhead.train.optim.orthogonal import _TURNS, orthogonalize
 
 CPU = torch.device("cpu")
 STAGES = range(4)
-MUON = ["optim=muon", "model.dropout=0", "optim.clip_norm=1.5", "decode.beam=1"]
+MUON = ["optim=muon", "model.dropout=0", "optim.clip_norm=1.5", "optim.embedding_decay=0.2", "decode.beam=1"]
 
 
 def by_svd(matrix):
@@ -47,10 +47,12 @@ def test_steps_follow_the_equations_and_the_rest_follows_torchs_adamw():
     shapes = {"feed_forward.w1": (12, 8), "feed_forward.b1": (12,), "embedding": (20, 8)}
     ours = {name: torch.randn(shape) for name, shape in shapes.items()}
     matrix, *rest = (weight.clone() for weight in ours.values())
-    adam, momentum = torch.optim.AdamW(rest, 0.01, (0.9, 0.98), 1e-9, 0.0), torch.zeros_like(matrix)
+    groups = [{"params": [weight], "weight_decay": decay} for weight, decay in zip(rest, (0.0, 0.3), strict=True)]
+    adam, momentum = torch.optim.AdamW(groups, 0.01, (0.9, 0.98), 1e-9), torch.zeros_like(matrix)
     muon = Muon(ours.values(), 0.01, (0.9, 0.98), 1e-9, 0.1, fused=True)
     for weight in ours.values():
         muon.state[weight] = {"step": torch.zeros(()), "exp_avg": 0 * weight, "exp_avg_sq": 0 * weight}
+    muon.embedding_decay = 0.3
     GradientGuard(muon, 2.0, CPU, False)
     muon.attach({name: Fragment(shapes[name], w, 0, w.numel()) for name, w in ours.items()}, 0.9, CPU, False)
     for size in (0.01, 1, 0.1, 5):

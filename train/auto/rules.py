@@ -35,12 +35,14 @@ SHAPES = (
     Shape(768, 3072, 6, 6, 12),
     Shape(1024, 4096, 6, 6, 16),
 )
+GAUGE = SHAPES[2]  # whose training is timed on a CPU
 SHAPE_KEYS = tuple(f"model.{name}" for name in Shape._fields)
 DATA_KEYS = ("data.vocab_size", "data.pack_tokens")
 KEYS = (
     *SHAPE_KEYS,
     *DATA_KEYS,
     *("train.batch_tokens", "train.max_steps", "model.dropout", "optim.lr", "optim.warmup_steps", "eval.every_steps"),
+    "train.subword_dropout",
 )
 _OF_SHARDS = "as in the shards of data.dir"
 _WIDEST_TRIED = 128
@@ -53,11 +55,16 @@ class Hardware:
     name: str
     flops: float  # a second, of large matrix products on all ranks
     gpus: int
+    gauged: float = 0.0  # the FLOP/s at which all ranks train `GAUGE`, if that was measured
 
     def tokens_a_second(self, shape: Shape, vocab_size: int, sources_a_target: float) -> float:
-        """A narrow model reaches less of the rate. The shares are those of `tiny` on a CPU and `big` on an H100."""
+        """Products grow with the square of the width and all other work with the width, so a narrow model reaches
+        less of the rate. Unless measured, the width that reaches half is that of an H100, or of a CPU with AVX2.
+        """
         source, target = shape.weights
-        share = shape.width / (shape.width + (1900 if self.gpus else 128))
+        usual = 1900 if self.gpus else 128
+        half = GAUGE.width * max(0.0, self.flops / self.gauged - 1) if self.gauged else usual
+        share = shape.width / (shape.width + half)
         return share * self.flops / (6 * (source * sources_a_target + target + vocab_size * shape.width))
 
 
@@ -123,14 +130,15 @@ class Choices:
             reason = "to go with model.width"
         unit = 2 * self._given.get("model.heads", 1)
         width = self._choose("model.width", -(-best.width // unit) * unit, reason)
-        best = best._replace(width=width, heads=max(n for n in range(1, best.heads + 1) if width % n == 0))
+        heads = max((n for n in range(1, best.heads + 1) if width % (2 * n) == 0), default=1)  # rotary turns pairs
+        best = best._replace(width=width, heads=heads)
         return Shape(*(self._choose(key, value, reason) for key, value in zip(SHAPE_KEYS, best, strict=True)))
 
     def _vocabulary(self, budget: float) -> tuple[int, str]:
         if size := self._corpus.made_with.get("vocab_size"):
             return size, _OF_SHARDS
         text, alphabet = min(self._corpus.target_tokens, budget), self._corpus.alphabet
-        size = min(32_000, 500 * math.ceil((260 + alphabet + 22 * text**0.39) / 500))
+        size = min(32_000, 500 * math.ceil((260 + alphabet + 120 * text**0.3) / 500))
         return size, f"for {alphabet:,} characters and {_count(text)} target tokens of text"
 
     def _within_limits(self, batch: float) -> int:
@@ -150,13 +158,17 @@ class Choices:
         steps, epochs = math.ceil(tokens / batch), tokens / self._corpus.target_tokens
         most = math.ceil(self._epochs * self._corpus.target_tokens / batch)
         self._choose("train.max_steps", most, f"{self._epochs} epochs at the most")
-        dropout = round(min(0.3, max(0.0, 0.09 * math.log(epochs / 2))), 2)
-        self._choose("model.dropout", dropout, f"for about {_count(epochs)} epochs")
-        rate, reason = 5e-3 * (128 / shape.width) ** 0.75, f"for a width of {shape.width}"
+        repeats, reason = epochs * (epochs >= 3), f"for about {_count(epochs)} epochs"
+        self._choose("model.dropout", round(min(0.3, repeats / 150), 2), reason)
+        if self._given["train.init_from"] or self._given["data.vocabulary"]:
+            self._choose("train.subword_dropout", 0.0, "as the vocabulary comes from elsewhere")
+        else:
+            self._choose("train.subword_dropout", round(min(0.1, repeats / 100), 2), reason)
+        rate, reason = 1e-2 * min(1, 128 / shape.width), f"for a width of {shape.width}"
         if self._given["train.init_from"]:
-            rate, reason = rate / 5, f"a fifth of that {reason}, to fine-tune"
+            rate, reason = rate / 10, f"a tenth of that {reason}, to fine-tune"
         elif self._given["optim.kind"] != "muon" or self._given["model.norm"] != "pre":
-            rate, reason = rate / 2, f"half of that {reason}, as this is not Muon with pre-norm"
+            rate, reason = rate / 4, f"a quarter of that {reason}, as this is not Muon with pre-norm"
         self._choose("optim.lr", float(f"{rate:.2g}"), reason)
         self._choose("optim.warmup_steps", min(4000, math.ceil(0.06 * steps)), f"for about {steps:,} steps")
         self._choose("eval.every_steps", min(5000, max(500, 100 * round(steps / 400))), "so that it takes little time")

@@ -8,7 +8,8 @@ from polyhead.data_pipeline.settings import AUTO, PAIRS
 from polyhead.train.auto.rules import KEYS, SHAPE_KEYS
 from polyhead.train.config import flatten
 
-_STAND_INS = dict.fromkeys(KEYS, 1024) | {"model.dropout": 0.0, "data.pack_tokens": 1, "data.vocab_size": 8000}
+_STAND_INS = {key: 0.0 if key.endswith("dropout") else 1024 for key in KEYS}
+_STAND_INS |= {"data.pack_tokens": 1, "data.vocab_size": 8000}
 
 
 def with_stand_ins(tree: Any) -> Any:

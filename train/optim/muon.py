@@ -26,8 +26,9 @@ def is_matrix(name: str, shape: tuple[int, ...]) -> bool:
 
 
 class Muon(torch.optim.AdamW):
-    """The matrices' momentum is kept as `exp_avg`, and only they are decayed."""
+    """The matrices' momentum is kept as `exp_avg`. The group's `weight_decay` is theirs, and vectors have none."""
 
+    embedding_decay = 0.0
     found_inf: Tensor
     grad_scale: Tensor | None = None
     _assembly: Assembly | None = None
@@ -36,7 +37,8 @@ class Muon(torch.optim.AdamW):
         """Learn where ZeRO has put each parameter. All ranks call."""
         self._momentum, self._device = momentum, device
         self._matrices = [fragment for name, fragment in fragments.items() if is_matrix(name, fragment.shape)]
-        self._rest = [f for name, f in fragments.items() if f.count and not is_matrix(name, f.shape)]
+        rest = [f for name, f in fragments.items() if f.count and not is_matrix(name, f.shape)]
+        self._tables, self._vectors = [f for f in rest if len(f.shape) > 1], [f for f in rest if len(f.shape) <= 1]
         self._assembly = Assembly(self._matrices, device, sharded)
 
     @torch.no_grad()
@@ -48,21 +50,22 @@ class Muon(torch.optim.AdamW):
             if master.grad is None:
                 master.grad = torch.zeros_like(master)
         counts = [self.state[master]["step"] for master in group["params"]]
-        if self._rest:
-            self._adam(group, counts[0])
+        for fragments, decay in ((self._tables, self.embedding_decay), (self._vectors, 0.0)):
+            if fragments:
+                self._adam(fragments, decay, group, counts[0])
         if self._matrices:
             self._muon(group, self._assembly)
         torch._foreach_add_(counts, [1 - self.found_inf] * len(counts))
 
-    def _adam(self, group: dict[str, Any], count: Tensor) -> None:
-        weights, grads, means, squares = (self._views(self._rest, key) for key in _KEYS)
+    def _adam(self, fragments: list[Fragment], decay: float, group: dict[str, Any], count: Tensor) -> None:
+        weights, grads, means, squares = (self._views(fragments, key) for key in _KEYS)
         adamw(
             weights,
             grads,
             means,
             squares,
             [],
-            list(count.repeat(len(self._rest)).unbind()),
+            list(count.repeat(len(fragments)).unbind()),
             fused=True,
             grad_scale=self.grad_scale,
             found_inf=self.found_inf,
@@ -70,7 +73,7 @@ class Muon(torch.optim.AdamW):
             beta1=group["betas"][0],
             beta2=group["betas"][1],
             lr=group["lr"],
-            weight_decay=0.0,
+            weight_decay=decay,
             eps=group["eps"],
             maximize=False,
         )
