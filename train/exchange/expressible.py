@@ -17,10 +17,10 @@ _UNDERSTOOD = {
 _ACTIVATIONS = ("relu", "gelu", "swish")
 
 
-def check(config: ModelConfig, format_name: str, variants: Collection[str] = (), **also: Collection[object]) -> None:
-    """`variants` are those that this format can express, and `also` has the further values that it can."""
+def check(config: ModelConfig, format_name: str, **also: Collection[object]) -> None:
+    """`also` has the further values that this format can express, and the names of the `variants` that it can."""
     refusal = f"this model cannot be exported to {format_name}"
-    if names := [name for name in config.replacing(*PARTS) if name not in variants]:
+    if names := [name for name in config.replacing(*PARTS) if name not in also.get("variants", ())]:
         raise InputError(
             f"{refusal}, which has nothing like its variant {' or '.join(names)}. "
             "It takes a model that was trained with variant=none."

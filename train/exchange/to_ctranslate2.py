@@ -67,7 +67,7 @@ def export(stored: StoredModel, folder: Path, precision: str, results: Mapping[s
 def _empty_spec(shape: ModelConfig) -> Any:
     rotary = shape.variants.get("rotary") if shape.positions == "none" else None  # there it replaces the table
     variants, positions = (["rotary"], ["none"]) if rotary else ([], ["learned"])
-    expressible.check(shape, "CTranslate2", variants, positions=positions, norm_epsilon=[shape.norm_epsilon])
+    expressible.check(shape, "CTranslate2", variants=variants, positions=positions, norm_epsilon=[shape.norm_epsilon])
     specs = require("ctranslate2.specs", "ctranslate2")
     options = {"pre_norm": shape.norm == "pre", "activation": specs.Activation[shape.activation.upper()]}
     if isinstance(rotary, Rotary):
