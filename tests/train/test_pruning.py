@@ -163,3 +163,16 @@ def test_what_cannot_be_pruned_is_refused_before_training(tmp_path, capsys, monk
     monkeypatch.chdir(tmp_path)
     assert main(["prune", str(learner.untrained(tmp_path / "model", **changes)), "-o", "out", *arguments]) == 2
     assert message in capsys.readouterr().err and [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+@pytest.mark.parametrize(
+    ("variants", "remedy"),
+    [
+        ({"pruned": {"encoder": [1], "decoder": [2], "cross": [2]}}, "as it was before pruning"),
+        ({"grouped_query": {}}, "trained with variant=none"),
+    ],
+)
+def test_an_export_that_is_refused_names_the_remedy_that_fits(tmp_path, capsys, variants, remedy):
+    model = learner.untrained(tmp_path / "model", encoder_layers=1, decoder_layers=1, variants=variants)
+    assert main(["export", str(model), "--format", "ctranslate2", "-o", str(tmp_path / "out")]) == 2
+    assert remedy in capsys.readouterr().err

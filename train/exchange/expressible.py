@@ -21,10 +21,8 @@ def check(config: ModelConfig, format_name: str, **also: Collection[object]) -> 
     """`also` has the further values that this format can express, and the names of the `variants` that it can."""
     refusal = f"this model cannot be exported to {format_name}"
     if names := [name for name in config.replacing(*PARTS) if name not in also.get("variants", ())]:
-        raise InputError(
-            f"{refusal}, which has nothing like its variant {' or '.join(names)}. "
-            "It takes a model that was trained with variant=none."
-        )
+        remedy = "the model as it was before pruning" if names == ["pruned"] else "a model trained with variant=none"
+        raise InputError(f"{refusal}, which has nothing like its variant {' or '.join(names)}. It takes {remedy}.")
     for name, field in type(config).model_fields.items():
         value = getattr(config, name)
         understood = value in _ACTIVATIONS if name == "activation" else name in _UNDERSTOOD
