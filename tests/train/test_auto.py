@@ -34,6 +34,12 @@ def test_the_experiment_leaves_open_every_key_that_has_a_rule():
     assert TEN_MINUTES.chosen == dict.fromkeys(KEYS)
 
 
+def test_it_is_the_tuned_recipe_in_every_key_that_has_no_rule():
+    tuned = load_config(["experiment=multi30k", "train.max_minutes=10"])
+    ours, theirs = (flatten(config.model_dump(mode="json", exclude={"chosen"})) for config in (TEN_MINUTES, tuned))
+    assert {key for key in ours if ours[key] != theirs[key]} - set(KEYS) == {"run.dir", "data.dir", "data.train"}
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_shape_counts_the_weights_of_its_models_matrices(shape):
     model = TEN_MINUTES.model.model_copy(update=shape._asdict())
