@@ -76,8 +76,7 @@ def initial_weights(setup: Setup, copy: Path) -> dict[str, Tensor]:
         raise InputError(f"train.init_from does not fit this run's model: its {misfit} has no place there.")
     if fresh := [name for name in wanted if name not in weights]:
         log.info("not in train.init_from, so starting fresh: %s", ", ".join(fresh[:8]) + ", ..." * (len(fresh) > 8))
-        torch.manual_seed(setup.config.run.seed)
-        weights = setup.build().state_dict() | weights
+        weights = setup.fresh_weights() | weights
     return weights
 
 

@@ -4,7 +4,6 @@ import logging
 import math
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from polyhead.data_pipeline.batch import Batch
@@ -106,8 +105,7 @@ class Session:
 
     def _with_prior(self) -> dict[str, Tensor]:
         bias = log_frequencies(self.data.splits["train"], len(self.data.vocabulary))
-        torch.manual_seed(self.config.run.seed)
-        return self.setup.build().state_dict() | {"output_bias": bias}
+        return self.setup.fresh_weights() | {"output_bias": bias}
 
     def _micro_batch_tokens(self) -> int:
         config, ranks, longest = self.config, self.ranks, self.data.manifest.splits["train"].longest

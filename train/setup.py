@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from polyhead.train.config import Config
 from polyhead.train.devices import training_dtype
@@ -44,6 +44,11 @@ class Setup:
         if self.config.train.init == "identity":
             start_as_identity(model)
         return model
+
+    def fresh_weights(self) -> dict[str, Tensor]:
+        """Those that the engine starts from when it is given none."""
+        torch.manual_seed(self.config.run.seed)
+        return self.build().state_dict()
 
     def state_bytes(self, stage: int, ranks: int) -> tuple[float, float]:
         gpu = self.device.type == "cuda"
