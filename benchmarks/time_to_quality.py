@@ -1,12 +1,12 @@
 """The figures of docs/recipe.md: what Polyhead and Eole score after the same minutes on the same cores.
 
-It takes about four hours. Finished runs are kept, so the same command continues.
+It takes about five hours. Finished runs are kept, so the same command continues.
 """
 
 import argparse
 import gzip
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +15,22 @@ from sacremoses import MosesPunctNormalizer, MosesTokenizer
 from timed_runs import Runs
 from turns import HERE
 
+from polyhead.data_pipeline.files import write_text
+
 MULTI30K = {"train": "train", "valid": "val", "test": "test_2016_flickr"}
 # Each part of the recipe, and the overrides that take it out.
-PARTS = {
-    "Muon": ["optim=adam", "optim.lr=3e-3", "optim.clip_norm=1"],
+FREE_PARTS = {  # which leave the cost of a step as it is
     "Decay to zero": ["optim.schedule=inverse_sqrt"],
-    "Rotary positions": ["variant=none"],
-    "Fewer layers": ["model=tiny"],
     "Identity at the start": ["train.init=xavier"],
     "Output bias": ["model.output_bias=false"],
     "Decay of the embeddings": ["optim.embedding_decay=0"],
+}
+TIMED_PARTS = {
+    "Muon": ["optim=adam", "optim.lr=3e-3", "optim.clip_norm=1", "train.init=xavier"],  # as suits Adam
+    "Rotary positions": ["variant=none"],
+    "Fewer layers": ["model=tiny"],
     "Small batches": ["train.batch_tokens=4096"],
 }
-SLOW_PARTS = {"Subword dropout": ["train.subword_dropout=0", "model.dropout=0.1"]}  # which need epochs to pay
 PLAIN = ["experiment=plain", "model=small", "optim.lr=1e-3", "optim.warmup_steps=200", "train.batch_tokens=1024"]
 Row = tuple[str, dict[str, Any]]
 
@@ -35,6 +38,15 @@ Row = tuple[str, dict[str, Any]]
 def multi30k(options: argparse.Namespace, experiment: str = "multi30k") -> list[str]:
     files = (f"data.{split}={options.data / 'multi30k' / name}" for split, name in MULTI30K.items())
     return [f"experiment={experiment}", *files]
+
+
+def lines_of(options: argparse.Namespace, name: str) -> list[str]:
+    return gzip.decompress((options.data / "multi30k" / f"{name}.gz").read_bytes()).decode().rstrip("\n").split("\n")
+
+
+def write_lines(file: Path, lines: Iterable[str]) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_text(file, "".join(line + "\n" for line in lines))
 
 
 def tuned(runs: Runs, options: argparse.Namespace, minutes: float, seed: int = 1) -> dict[str, Any]:
@@ -65,12 +77,39 @@ def curve(runs: Runs, options: argparse.Namespace) -> Iterator[Row]:
 
 
 def parts(runs: Runs, options: argparse.Namespace) -> Iterator[Row]:
-    recipe = [*multi30k(options), "data.test=null"]
-    for minutes, taken in ((0.2 * options.minutes, PARTS), (options.minutes, SLOW_PARTS)):
-        yield f"The recipe, {minutes:g} minutes", tuned(runs, options, minutes) | {"test": None}
-        for part, overrides in taken.items():
-            name = "without-" + "-".join(part.lower().split())
-            yield f"Without: {part}", runs.polyhead(name, minutes, [*recipe, *overrides])
+    """A shared host's speed moves a short run's score by more than most parts do. So a part that costs no time is
+    compared at equal steps, and the others side by side.
+    """
+    recipe, short = [*multi30k(options), "data.test=null"], 0.2 * options.minutes
+
+    def name(part: str) -> str:
+        return "without-" + "-".join(part.lower().split())
+
+    for part, overrides in TIMED_PARTS.items():
+        pair = runs.side_by_side(f"with-and-{name(part)}", short, [recipe, [*recipe, *overrides]])
+        yield from zip((f"With: {part}", f"Without: {part}"), pair, strict=True)
+    whole = tuned(runs, options, short) | {"test": None}
+    yield f"The recipe, {short:g} minutes", whole
+    for part, overrides in FREE_PARTS.items():
+        settings = [*recipe, *overrides, f"train.max_steps={whole['step']}"]
+        yield f"Without: {part}", runs.polyhead(name(part), options.minutes, settings)
+    yield f"The recipe, {options.minutes:g} minutes", tuned(runs, options, options.minutes) | {"test": None}
+    settings = [*recipe, "train.subword_dropout=0", "model.dropout=0.1"]
+    yield "Without: Subword dropout", runs.polyhead(name("Subword dropout"), options.minutes, settings)
+
+
+def epochs(runs: Runs, options: argparse.Namespace) -> Iterator[Row]:
+    """Subword dropout against more of the ordinary kind, on so few pairs that minutes make many epochs."""
+    for language in ("en", "de"):
+        write_lines(runs.folder / "few" / f"train.{language}", lines_of(options, f"train.{language}")[:5000])
+    few = [*multi30k(options), f"data.train={runs.folder / 'few' / 'train'}", "data.test=null"]
+    few += ["data.vocab_size=4000", "train.batch_tokens=1024"]
+    pair = [
+        [*few, "train.subword_dropout=0.1", "model.dropout=0.1"],
+        [*few, "train.subword_dropout=0", "model.dropout=0.2"],
+    ]
+    found = runs.side_by_side("few-pairs", 0.5 * options.minutes, pair)
+    yield from zip(("With: Subword dropout", "Without: Subword dropout"), found, strict=True)
 
 
 def auto(runs: Runs, options: argparse.Namespace) -> Iterator[Row]:
@@ -90,13 +129,11 @@ def auto(runs: Runs, options: argparse.Namespace) -> Iterator[Row]:
 def published(runs: Runs, options: argparse.Namespace) -> Iterator[Row]:
     """On text that is lower-cased, normalised and tokenised by Moses's rules, and scored as it stands."""
     folder = runs.folder / "lower" / "multi30k"
-    folder.mkdir(parents=True, exist_ok=True)
     for language in ("en", "de"):
         normalize, tokenize = MosesPunctNormalizer(language).normalize, MosesTokenizer(language).tokenize
         for name in MULTI30K.values():
-            raw = gzip.decompress((options.data / "multi30k" / f"{name}.{language}.gz").read_bytes()).decode()
-            lines = (tokenize(normalize(line.lower()), return_str=True) for line in raw.rstrip("\n").split("\n"))
-            (folder / f"{name}.{language}").write_text("".join(line + "\n" for line in lines), encoding="utf-8")
+            lines = (normalize(line.lower()) for line in lines_of(options, f"{name}.{language}"))
+            write_lines(folder / f"{name}.{language}", (tokenize(line, return_str=True) for line in lines))
     lower = argparse.Namespace(data=folder.parent)
     record = runs.polyhead("published", options.long_minutes, [*multi30k(lower, "auto"), "decode.beam=5"])
     for split in ("valid", "test"):
@@ -107,7 +144,7 @@ def published(runs: Runs, options: argparse.Namespace) -> Iterator[Row]:
 
 
 TABLES: dict[str, Callable[[Runs, argparse.Namespace], Iterator[Row]]] = {
-    table.__name__: table for table in (curve, seeds, parts, auto, published)
+    table.__name__: table for table in (curve, seeds, parts, epochs, auto, published)
 }
 
 
@@ -126,7 +163,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="holds multi30k/, tatoeba/ and wmt-news/; see docs/recipe.md")
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES), help="which to make")
     parser.add_argument("--minutes", type=float, default=10, help="of a run")
-    parser.add_argument("--long-minutes", type=float, default=60, help="of the run against the published score")
+    parser.add_argument("--long-minutes", type=float, default=75, help="of the run against the published score")
     parser.add_argument("--out", type=Path, default=Path("runs/time_to_quality"), help="for the runs and the plot")
     parser.add_argument("--peers", type=Path, default=HERE.parent / ".peers", help="where Eole is installed")
     options = parser.parse_args()

@@ -1,13 +1,18 @@
 """Whole runs on a budget, of Polyhead or of Eole. Each is kept in a folder of its own, and not made twice."""
 
 import json
+import os
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 import turns
 from contenders.install import install
@@ -30,12 +35,27 @@ class Runs:
     peers: Path
 
     def polyhead(self, name: str, minutes: float, overrides: Sequence[str]) -> dict[str, Any]:
-        def make(run: Path) -> dict[str, Any]:
-            settings = [*overrides, f"train.max_minutes={minutes}", f"run.dir={run}", "wandb.mode=offline"]
-            memory = turns.watch(turns.deepspeed(settings), {}, run.with_suffix(".log"), lambda: False)
-            return {**json.loads((run / "results.json").read_text(encoding="utf-8")), "memory": memory}
+        return self._once(name, minutes, lambda run: _train(run, minutes, overrides, {}))
 
-        return self._once(name, minutes, make)
+    def side_by_side(self, name: str, minutes: float, pair: Sequence[Sequence[str]]) -> list[dict[str, Any]]:
+        """Two runs at once on a core each. They change cores twice a second, so a busy host slows both alike."""
+
+        def make(folder: Path) -> dict[str, Any]:
+            cores = deque(sorted(os.sched_getaffinity(0))[:2])
+            with ThreadPoolExecutor(2) as pool:
+                one = {"OMP_NUM_THREADS": "1"}
+                jobs = [pool.submit(_train, folder / str(n), minutes, each, one) for n, each in enumerate(pair)]
+                while wait(jobs, timeout=0.5).not_done:
+                    cores.rotate()
+                    launchers = sorted(psutil.Process().children(), key=lambda launcher: launcher.pid)
+                    for launcher, core in zip(launchers, cores, strict=False):
+                        with suppress(psutil.Error):
+                            for process in launcher.children(recursive=True):
+                                process.cpu_affinity([core])
+            return {"runs": [job.result() for job in jobs]}
+
+        record = self._once(name, minutes, make)
+        return [run | {"rate": record["rate"]} for run in record["runs"]]
 
     def eole(self, minutes: float, overrides: Sequence[str]) -> dict[str, Any]:
         """`tiny`, with the pairs, the vocabulary, the dropout and the search that `overrides` give Polyhead."""
@@ -91,3 +111,9 @@ class Runs:
             rate = (before + sustained_rate(torch.device("cpu"))) / 2
             write_text(record, json.dumps({**found, "rate": rate}, ensure_ascii=False, indent=2) + "\n")
         return json.loads(record.read_text(encoding="utf-8"))
+
+
+def _train(run: Path, minutes: float, overrides: Sequence[str], env: Mapping[str, str]) -> dict[str, Any]:
+    settings = [*overrides, f"train.max_minutes={minutes}", f"run.dir={run}", "wandb.mode=offline"]
+    memory = turns.watch(turns.deepspeed(settings), env, run.with_suffix(".log"), lambda: False)
+    return {**json.loads((run / "results.json").read_text(encoding="utf-8")), "memory": memory}
