@@ -45,7 +45,7 @@ KEYS = (
     "train.subword_dropout",
 )
 _OF_SHARDS = "as in the shards of data.dir"
-_WIDEST_TRIED = 128
+_WIDEST_TRIED = 192
 _EPOCHS, _MOST_EPOCHS = 40, 100  # without a budget, and however large it is
 _FEWEST_PAIRS, _FEWEST_TOKENS = 5000, 300_000  # of a corpus and of a budget, from which a model learns to translate
 
