@@ -4,9 +4,9 @@ It takes about five hours. Finished runs are kept, so the same command continues
 """
 
 import argparse
-import gzip
 import statistics
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from timed_runs import Runs
 from turns import HERE
 
 from polyhead.data_pipeline.files import write_text
+from polyhead.data_pipeline.readers.text import read_lines
 
 MULTI30K = {"train": "train", "valid": "val", "test": "test_2016_flickr"}
 # Each part of the recipe, and the overrides that take it out.
@@ -38,10 +39,6 @@ Row = tuple[str, dict[str, Any]]
 def multi30k(options: argparse.Namespace, experiment: str = "multi30k") -> list[str]:
     files = (f"data.{split}={options.data / 'multi30k' / name}" for split, name in MULTI30K.items())
     return [f"experiment={experiment}", *files]
-
-
-def lines_of(options: argparse.Namespace, name: str) -> list[str]:
-    return gzip.decompress((options.data / "multi30k" / f"{name}.gz").read_bytes()).decode().rstrip("\n").split("\n")
 
 
 def write_lines(file: Path, lines: Iterable[str]) -> None:
@@ -101,7 +98,8 @@ def parts(runs: Runs, options: argparse.Namespace) -> Iterator[Row]:
 def epochs(runs: Runs, options: argparse.Namespace) -> Iterator[Row]:
     """Subword dropout against more of the ordinary kind, on so few pairs that minutes make many epochs."""
     for language in ("en", "de"):
-        write_lines(runs.folder / "few" / f"train.{language}", lines_of(options, f"train.{language}")[:5000])
+        lines = read_lines(options.data / "multi30k" / f"train.{language}.gz")
+        write_lines(runs.folder / "few" / f"train.{language}", islice(lines, 5000))
     few = [*multi30k(options), f"data.train={runs.folder / 'few' / 'train'}", "data.test=null"]
     few += ["data.vocab_size=4000", "train.batch_tokens=1024"]
     pair = [
@@ -132,8 +130,9 @@ def published(runs: Runs, options: argparse.Namespace) -> Iterator[Row]:
     for language in ("en", "de"):
         normalize, tokenize = MosesPunctNormalizer(language).normalize, MosesTokenizer(language).tokenize
         for name in MULTI30K.values():
-            lines = (normalize(line.lower()) for line in lines_of(options, f"{name}.{language}"))
-            write_lines(folder / f"{name}.{language}", (tokenize(line, return_str=True) for line in lines))
+            lines = read_lines(options.data / "multi30k" / f"{name}.{language}.gz")
+            tokenized = (tokenize(normalize(line.lower()), return_str=True) for line in lines)
+            write_lines(folder / f"{name}.{language}", tokenized)
     lower = argparse.Namespace(data=folder.parent)
     record = runs.polyhead("published", options.long_minutes, [*multi30k(lower, "auto"), "decode.beam=5"])
     for split in ("valid", "test"):
