@@ -1,6 +1,6 @@
 """The figures of docs/recipe.md: what Polyhead and Eole score after the same minutes on the same cores.
 
-It takes about five hours. Finished runs are kept, so the same command continues.
+It takes about six hours. Finished runs are kept, so the same command continues.
 """
 
 import argparse
@@ -32,6 +32,7 @@ TIMED_PARTS = {
     "Fewer layers": ["model=tiny"],
     "Small batches": ["train.batch_tokens=4096"],
 }
+SUBWORD_DROPOUT = ["train.subword_dropout=0.08", "model.dropout=0.05"]
 PLAIN = ["experiment=plain", "model=small", "optim.lr=1e-3", "optim.warmup_steps=200", "train.batch_tokens=1024"]
 Row = tuple[str, dict[str, Any]]
 
@@ -39,6 +40,11 @@ Row = tuple[str, dict[str, Any]]
 def multi30k(options: argparse.Namespace, experiment: str = "multi30k") -> list[str]:
     files = (f"data.{split}={options.data / 'multi30k' / name}" for split, name in MULTI30K.items())
     return [f"experiment={experiment}", *files]
+
+
+def wmt_news(options: argparse.Namespace) -> list[str]:
+    folder = options.data / "wmt-news"
+    return [f"data.train={folder / 'train.de-en'}", f"data.valid={folder / 'valid.de-en.json'}"]
 
 
 def write_lines(file: Path, lines: Iterable[str]) -> None:
@@ -61,7 +67,8 @@ def curve(runs: Runs, options: argparse.Namespace) -> Iterator[Row]:
     from matplotlib.figure import Figure
 
     budgets = [share * options.minutes for share in (0.2, 0.4, 1)]
-    pairs = [(tuned(runs, options, minutes), runs.eole(minutes, multi30k(options))) for minutes in budgets]
+    for_eole = [*multi30k(options), "model.dropout=0.05"]  # less than ours, as it gets through fewer epochs
+    pairs = [(tuned(runs, options, minutes), runs.eole(minutes, for_eole)) for minutes in budgets]
     figure = Figure((5.5, 3.2), layout="constrained")
     axes = figure.subplots()
     for name, records in zip(("Polyhead", "Eole"), zip(*pairs, strict=True), strict=True):
@@ -77,7 +84,7 @@ def parts(runs: Runs, options: argparse.Namespace) -> Iterator[Row]:
     """A shared host's speed moves a short run's score by more than most parts do. So a part that costs no time is
     compared at equal steps, and the others side by side.
     """
-    recipe, short = [*multi30k(options), "data.test=null"], 0.2 * options.minutes
+    recipe, short = [*multi30k(options), *SUBWORD_DROPOUT, "data.test=null"], 0.2 * options.minutes
 
     def name(part: str) -> str:
         return "without-" + "-".join(part.lower().split())
@@ -85,39 +92,40 @@ def parts(runs: Runs, options: argparse.Namespace) -> Iterator[Row]:
     for part, overrides in TIMED_PARTS.items():
         pair = runs.side_by_side(f"with-and-{name(part)}", short, [recipe, [*recipe, *overrides]])
         yield from zip((f"With: {part}", f"Without: {part}"), pair, strict=True)
-    whole = tuned(runs, options, short) | {"test": None}
-    yield f"The recipe, {short:g} minutes", whole
+    whole = runs.polyhead("all-parts", short, recipe)
+    yield f"All parts, {short:g} minutes", whole
     for part, overrides in FREE_PARTS.items():
         settings = [*recipe, *overrides, f"train.max_steps={whole['step']}"]
         yield f"Without: {part}", runs.polyhead(name(part), options.minutes, settings)
-    yield f"The recipe, {options.minutes:g} minutes", tuned(runs, options, options.minutes) | {"test": None}
-    settings = [*recipe, "train.subword_dropout=0", "model.dropout=0.1"]
-    yield "Without: Subword dropout", runs.polyhead(name("Subword dropout"), options.minutes, settings)
 
 
-def epochs(runs: Runs, options: argparse.Namespace) -> Iterator[Row]:
-    """Subword dropout against more of the ordinary kind, on so few pairs that minutes make many epochs."""
+def subwords(runs: Runs, options: argparse.Namespace) -> Iterator[Row]:
+    """Subword dropout against more of the ordinary kind: at few epochs, and on so few pairs that there are many."""
+
+    def compare(name: str, share: float, one: list[str], other: list[str]) -> Iterator[Row]:
+        pair = runs.side_by_side(f"subwords-{name}", share * options.minutes, [one, other])
+        return zip((f"With: {name}", f"Without: {name}"), pair, strict=True)
+
+    recipe = [*multi30k(options), "data.test=null"]
+    cases = {f"seed{seed}": [*recipe, f"run.seed={seed}"] for seed in (1, 2, 3)}
+    cases["wmt-news"] = ["experiment=multi30k", *wmt_news(options)]
+    for name, case in cases.items():
+        yield from compare(name, 1.5, [*case, *SUBWORD_DROPOUT], case)
     for language in ("en", "de"):
         lines = read_lines(options.data / "multi30k" / f"train.{language}.gz")
         write_lines(runs.folder / "few" / f"train.{language}", islice(lines, 5000))
-    few = [*multi30k(options), f"data.train={runs.folder / 'few' / 'train'}", "data.test=null"]
-    few += ["data.vocab_size=4000", "train.batch_tokens=1024"]
-    pair = [
-        [*few, "train.subword_dropout=0.1", "model.dropout=0.1"],
-        [*few, "train.subword_dropout=0", "model.dropout=0.2"],
-    ]
-    found = runs.side_by_side("few-pairs", 0.5 * options.minutes, pair)
-    yield from zip(("With: Subword dropout", "Without: Subword dropout"), found, strict=True)
+    few = [*recipe, f"data.train={runs.folder / 'few' / 'train'}", "data.vocab_size=4000", "train.batch_tokens=1024"]
+    yield from compare("few-pairs", 0.5, [*few, "train.subword_dropout=0.1"], [*few, "model.dropout=0.2"])
 
 
 def auto(runs: Runs, options: argparse.Namespace) -> Iterator[Row]:
     yield "Multi30k, tuned", tuned(runs, options, options.minutes)
     yield "Multi30k, auto", runs.polyhead("auto-multi30k", options.minutes, multi30k(options, "auto"))
-    tatoeba, news = options.data / "tatoeba", options.data / "wmt-news"
+    tatoeba = options.data / "tatoeba"
     corpora = {
         "tatoeba-de": [f"data.train={tatoeba / 'deu-eng.zip'}"],
         "tatoeba-zh": [f"data.train={tatoeba / 'cmn.txt.gz'}", "data.target_lang=zh"],
-        "wmt-news": [f"data.train={news / 'train.de-en'}", f"data.valid={news / 'valid.de-en.json'}"],
+        "wmt-news": wmt_news(options),
     }
     for corpus, data in corpora.items():
         for name, recipe in (("auto", ["experiment=auto"]), ("plain", PLAIN)):
@@ -143,7 +151,7 @@ def published(runs: Runs, options: argparse.Namespace) -> Iterator[Row]:
 
 
 TABLES: dict[str, Callable[[Runs, argparse.Namespace], Iterator[Row]]] = {
-    table.__name__: table for table in (curve, seeds, parts, epochs, auto, published)
+    table.__name__: table for table in (curve, seeds, parts, subwords, auto, published)
 }
 
 

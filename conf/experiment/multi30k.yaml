@@ -14,7 +14,7 @@ data:
 model:
   norm: pre
   output_bias: true
-  dropout: 0.05
+  dropout: 0.1
 optim:
   lr: 1.0e-2
   warmup_steps: 60
@@ -25,6 +25,5 @@ train:
   batch_tokens: 1792
   max_steps: 6000
   init: identity
-  subword_dropout: 0.08
 decode:
   alpha: 1.4
