@@ -1,1 +1,1 @@
-"""Hydra configs. This file lets Hydra find them as `pkg://polyhead.conf`."""
+"""This folder holds the Hydra configs, which Hydra finds as `pkg://polyhead.conf`. Start with `train.yaml`."""

@@ -1,5 +1,5 @@
 # @package model
-# What all sizes in model/ share. The keys are described in docs/config.md and docs/variants.md.
+# All the sizes in model/ share these settings. The keys are described in docs/config.md and docs/variants.md.
 key_width: null
 value_width: null
 norm: post

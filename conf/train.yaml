@@ -1,4 +1,4 @@
-# Every key is described in docs/config.md. Later entries of this list win over earlier ones.
+# Every key is described in docs/config.md. Later entries of this list override earlier ones.
 defaults:
   - _self_
   - data: files
@@ -36,6 +36,7 @@ train:
   init_from: null
   label_smoothing: 0.1
   subword_dropout: 0.0
+  augmentation: 0.0
   kernels: fast
   cuda_graphs: true
   activation_checkpointing: false
@@ -44,6 +45,7 @@ train:
 zero:
   stage: 1
   offload: false
+  overlap: auto
 
 precision: auto
 
@@ -56,6 +58,7 @@ decode:
   min_length: 1
   max_length: null
   no_repeat_ngram: 0
+  protect: true
 
 log:
   every_steps: 50
@@ -65,12 +68,14 @@ eval:
   beam: 1
   metric: bleu
   patience: null
+  precision: fp32
 
 checkpoint:
   every_steps: 1000
   every_minutes: 30
   keep_last: 3
   final: auto
+  only_near_end: false
 
 wandb:
   mode: auto

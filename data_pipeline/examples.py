@@ -1,4 +1,4 @@
-"""Tokenised examples on the host, as flat arrays."""
+"""This module holds tokenised examples on the host, as flat NumPy arrays without padding."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,13 +10,17 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Field:
-    """Sequences of token ids, end to end. An array of uint8 is raw bytes, such as an image's, and holds no tokens."""
+    """A field holds one sequence of token ids for each example, concatenated into a flat array.
+
+    An array of uint8 holds raw bytes, such as an image's pixels, which do not count as tokens.
+    """
 
     tokens: np.ndarray
     lengths: np.ndarray
 
     @cached_property
     def offsets(self) -> np.ndarray:
+        """Return where each sequence starts, followed by the total length: [sequences + 1]."""
         return np.concatenate([[0], np.cumsum(self.lengths, dtype=np.int64)])
 
     @property
@@ -29,12 +33,13 @@ class Field:
 
 @dataclass(frozen=True)
 class Examples:
-    """Named fields with one sequence each for every example: `source` and `target`, in translation."""
+    """A set of examples is stored by column, as named fields. In translation they are `source` and `target`."""
 
     fields: Mapping[str, Field]
 
     @classmethod
     def of(cls, **fields: Sequence[Sequence[int]]) -> "Examples":
+        """Build examples from a list of id sequences for each field."""
         return cls(
             {
                 name: Field(np.fromiter(chain.from_iterable(rows), np.int32), np.fromiter(map(len, rows), np.int32))
@@ -44,6 +49,7 @@ class Examples:
 
     @classmethod
     def join(cls, parts: Sequence["Examples"]) -> "Examples":
+        """Concatenate sets of examples that have the same fields."""
         return cls(
             {
                 name: Field(
@@ -61,15 +67,16 @@ class Examples:
         return len(next(iter(self.fields.values())).lengths)
 
     @property
-    def _of_tokens(self) -> list[Field]:
+    def _token_fields(self) -> list[Field]:
         return [field for field in self.fields.values() if not field.is_bytes]
 
     @property
     def sizes(self) -> np.ndarray:
-        """The length of each example's longest field."""
-        return np.maximum.reduce([field.lengths for field in self._of_tokens])
+        """Return the length of each example's longest field of tokens."""
+        return np.maximum.reduce([field.lengths for field in self._token_fields])
 
     def between(self, start: int, stop: int) -> "Examples":
+        """Return the examples from `start` up to `stop`, without copying them."""
         if (start, stop) == (0, len(self)):
             return self
         return Examples(
@@ -80,10 +87,11 @@ class Examples:
         )
 
     def take(self, indices: np.ndarray) -> "Examples":
+        """Return a copy of the examples at these indices, in that order."""
         fields = {}
         for name, field in self.fields.items():
             lengths = field.lengths[indices]
-            if field.is_bytes:  # an index for each byte would take eight times their room
+            if field.is_bytes:  # An index for each byte would take eight times the memory of the bytes.
                 rows = [field.tokens[field.offsets[index] : field.offsets[index + 1]] for index in indices]
                 fields[name] = Field(np.concatenate([field.tokens[:0], *rows]), lengths)
             else:
@@ -92,22 +100,22 @@ class Examples:
         return Examples(fields)
 
     def borders(self, budget: int) -> list[int]:
-        """Where `cut` cuts, from 0 to the number of examples."""
-        reach = [field.offsets.searchsorted(field.offsets + budget, side="right") - 1 for field in self._of_tokens]
+        """Return the indices at which `cut` splits the examples, including 0 and the number of examples."""
+        reach = [field.offsets.searchsorted(field.offsets + budget, side="right") - 1 for field in self._token_fields]
         fits, borders = np.minimum.reduce(reach), [0]
         while (start := borders[-1]) < len(fits) - 1:
             borders.append(max(fits.item(start), start + 1))
         return borders
 
     def cut(self, budget: int) -> list["Examples"]:
-        """Consecutive runs with at most `budget` tokens in every field. A longer example stands alone."""
+        """Split into consecutive runs with at most `budget` tokens in every field. A longer example stands alone."""
         return [self.between(start, stop) for start, stop in pairwise(self.borders(budget))]
 
     def cut_evenly(self, budget: int) -> list["Examples"]:
-        """As `cut`, into no more runs, but without leaving a small remainder for the last."""
+        """Split into as many runs as `cut` does, but balance them where possible, so that the last is not small."""
         runs = self.cut(budget)
         if len(runs) < 2:
             return runs
-        most = max(len(field.tokens) for field in self._of_tokens)
+        most = max(len(field.tokens) for field in self._token_fields)
         even = self.cut(min(budget, most // len(runs) + int(self.sizes.max())))
         return even if len(even) == len(runs) else runs

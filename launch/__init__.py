@@ -1,1 +1,5 @@
-"""Entry points. A file directly in this folder shadows a library of its name, so commands live a level down."""
+"""The ways into Polyhead: the `polyhead` command, the script for launchers, the Python API and Slurm.
+
+`deepspeed launch/train.py` puts this folder first on the import path, so a file directly in it would shadow a library
+of the same name. That is why commands live a level down.
+"""

@@ -1,4 +1,4 @@
-"""`python -m polyhead.launch COMMAND`: the `polyhead` command, for scripts that know only the interpreter."""
+"""Runs the `polyhead` command as `python -m polyhead.launch COMMAND`, for scripts that know only the interpreter."""
 
 import sys
 

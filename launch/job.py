@@ -1,30 +1,37 @@
-"""The frame of a command that trains, alone or as a rank of any launcher: how it starts, and how it ends."""
+"""Starts and ends a process that trains, whether it runs alone or as one rank under a launcher."""
 
-import errno
 import logging
 import os
 import re
 import traceback
 from collections.abc import Callable
+from importlib.metadata import version
 from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from polyhead.data_pipeline.errors import Failure
+from polyhead.data_pipeline.imports import large_imports
 from polyhead.launch.cli import report
-from polyhead.train import launchers, stopping
+from polyhead.launch.surroundings import explain
+from polyhead.train.distributed import launchers, pdsh, stopping
 
 if TYPE_CHECKING:
-    from polyhead.train.ranks import Ranks
+    from polyhead.train.distributed.ranks import Ranks
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
-
 
 def launch(configure: Callable[[], T], work: Callable[[T, "Ranks"], int]) -> int:
+    """Join the other ranks, call `work` with what `configure` returns, and return the exit status."""
+
+    def checked() -> T:
+        pdsh.check_arguments()
+        return configure()
+
     # A lone process reports a typo before the slow imports. Several must first meet, to report it once.
     launchers.adopt_srun()
-    configured = configure() if os.environ.get("WORLD_SIZE", "1") == "1" else None
+    size = os.environ.get("WORLD_SIZE", "1")
+    configured = checked() if size == "1" else None
 
     stopping.listen()
     if os.environ.get("RANK", "0") != "0":
@@ -32,11 +39,13 @@ def launch(configure: Callable[[], T], work: Callable[[T, "Ranks"], int]) -> int
     # Batches differ in size, which would otherwise leave a GPU's memory in unusable fragments.
     if "PYTORCH_CUDA_ALLOC_CONF" not in os.environ:
         os.environ.setdefault("PYTORCH_ALLOC_CONF", "expandable_segments:True")
-    from polyhead.train.ranks import Ranks
+    log.info("polyhead %s is starting%s", version("polyhead"), f" on {size} ranks" * (size != "1"))
+    with large_imports():
+        from polyhead.train.distributed.ranks import Ranks
 
     ranks = Ranks()
     try:
-        status = attempt(ranks, lambda: work(configured or ranks.together(configure), ranks))
+        status = attempt(ranks, lambda: work(configured or ranks.on_all_ranks(checked), ranks))
         ranks.close()
     except Exception as error:
         _end_job(ranks, error)
@@ -44,7 +53,7 @@ def launch(configure: Callable[[], T], work: Callable[[T, "Ranks"], int]) -> int
 
 
 def attempt(ranks: "Ranks", work: Callable[[], int]) -> int:
-    """The exit status of every ending that all ranks reach together."""
+    """Run `work`, and turn a failure that all ranks share into an exit status. Any other error is raised."""
     try:
         return work()
     except Failure as failure:
@@ -52,18 +61,17 @@ def attempt(ranks: "Ranks", work: Callable[[], int]) -> int:
             raise
         if isinstance(failure, stopping.Stopped):
             log.info("%s. The same command continues the run.", failure)
-        elif ranks.is_first:
+        elif ranks.is_rank_zero:
             report(failure)
         return failure.exit_status
 
 
 def _end_job(ranks: "Ranks", error: Exception) -> NoReturn:
-    """This rank alone has failed, or has lost another."""
+    """End the whole job, because this rank alone has failed or has lost its connection to another."""
     if isinstance(error, RuntimeError) and re.search(r"gloo|NCCL|Connection (closed|reset)", str(error)):
         ranks.watchdog.await_verdict()
-    explained = isinstance(error, Failure) or (isinstance(error, OSError) and error.errno in _DISK_FULL)
-    if not explained:
+    if (failure := explain(error)) is None:
         traceback.print_exception(error)
     who = f"{ranks.watchdog.name([ranks.rank])}: " if ranks.size > 1 else ""
-    cause = str(error) if explained else f"{type(error).__name__}: {error}".partition("\n")[0]
-    ranks.watchdog.end_job(getattr(error, "exit_status", 1), who + cause)
+    cause = str(failure) if failure else f"{type(error).__name__}: {error}".partition("\n")[0]
+    ranks.watchdog.end_job(failure.exit_status if failure else 1, who + cause)

@@ -13,9 +13,11 @@ from safetensors.torch import load_file
 from support import ROOT, metrics, same_weights, snapshot
 
 from polyhead.launch.cli import main
-from polyhead.launch.composition import load_config
-from polyhead.train.model_folder import StoredModel
+from polyhead.launch.config import load_config
+from polyhead.train.storage.model_folder import StoredModel
 from polyhead.train.task_config import task_names
+
+pytestmark = pytest.mark.slow
 
 CASES = sorted(path.stem for path in (ROOT / "tests/contract").glob("*.py"))
 CHOSEN = os.environ["CONTRACT"].split(",") if "CONTRACT" in os.environ else CASES  # while working on one task
@@ -82,7 +84,7 @@ def test_a_killed_run_resumes_to_the_same_weights(runs, task):
 @every_task
 def test_the_saved_model_loads_and_predicts(runs, task, capsys):
     run = runs[0][task][0] / "one"
-    config = StoredModel.load(run, tasks=[task]).description.task_config()
+    config = StoredModel.load(run, tasks=[task]).metadata.task_config()
     for name in ("loss", *config.metrics):
         assert math.isfinite(results(run)["valid"][name]) and len(metrics(run, f"valid/{name}")) == 1
     import_module(f"contract.{task}").predict(run / "model", capsys)

@@ -33,6 +33,7 @@ def source(tmp_path_factory):
     return copy
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_source_file_under_one_name(source):
     tracked = run("git", "ls-files", *FOLDERS, cwd=source).splitlines()
     names = zipfile.ZipFile(next(source.glob("dist/*.whl"))).namelist()
@@ -40,6 +41,7 @@ def test_the_wheel_holds_every_source_file_under_one_name(source):
     assert {n for n in names if ".dist-info/" not in n} == {f"polyhead/{n}" for n in tracked}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("origin", "ranks"), [("wheel", 2), ("git", 1)])
 def test_an_installed_copy_trains(source, toy, tmp_path, origin, ranks):
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")

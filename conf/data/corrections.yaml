@@ -1,4 +1,4 @@
-# Clean text to put mistakes into, or real corrections. The keys are described in docs/tasks/grammar_correction.md.
+# Read real corrections, or put mistakes into clean text. The keys are described in docs/tasks/grammar_correction.md.
 defaults:
   - files
   - _self_

@@ -1,4 +1,4 @@
-# Conversations. The keys are described in docs/tasks/dialogue.md.
+# Read conversations. The keys are described in docs/tasks/dialogue.md.
 defaults:
   - files
   - _self_

@@ -1,4 +1,4 @@
-# Text for a language model. The keys are described in docs/tasks/language_models.md.
+# Read text for a language model. The keys are described in docs/tasks/language_models.md.
 defaults:
   - text
   - _self_

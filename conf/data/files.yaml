@@ -1,4 +1,4 @@
-# Pairs from your own files. Every key is described in docs/config.md.
+# Read parallel text from your own files. Every key is described in docs/config.md.
 defaults:
   - text
   - _self_

@@ -1,4 +1,4 @@
-# Texts with a class each. The keys are described in docs/tasks/bert.md.
+# Read texts that have one class each. The keys are described in docs/tasks/bert.md.
 defaults:
   - text
   - _self_

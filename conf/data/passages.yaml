@@ -1,4 +1,4 @@
-# Text for BERT's pre-training. The keys are described in docs/tasks/bert.md.
+# Read text for BERT's pre-training. The keys are described in docs/tasks/bert.md.
 defaults:
   - text
   - _self_

@@ -1,4 +1,4 @@
-# Documents and their summaries. The keys are described in docs/tasks/summarization.md.
+# Read documents and their summaries. The keys are described in docs/tasks/summarization.md.
 defaults:
   - files
   - _self_

@@ -1,7 +1,8 @@
-# The keys that all kinds of text share.
+# All kinds of text share these keys.
 header: null
 quoted: null
 encoding: null
+keep_tags: null
 vocabulary: null
 vocab_size: 8000
 vocab_kind: bpe

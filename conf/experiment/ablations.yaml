@@ -1,5 +1,5 @@
 # @package _global_
-# The base on which docs/variants.md compares variants: Multi30k with Muon, and the paper's positions.
+# docs/variants.md compares the variants on this baseline: Multi30k with Muon and sinusoidal positions.
 defaults:
   - override /model: lean
   - override /optim: muon

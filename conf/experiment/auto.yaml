@@ -1,5 +1,5 @@
 # @package _global_
-# Our recipe for any corpus. docs/recipe.md has the rules that choose each `auto`.
+# This is our recipe for any corpus. docs/recipe.md has the rules that choose each `auto`.
 defaults:
   - override /usual_variant: rotary
   - override /model: auto
@@ -25,6 +25,7 @@ train:
   max_steps: auto
   init: identity
   subword_dropout: auto
+  augmentation: auto
 decode:
   alpha: 1.4
 eval:

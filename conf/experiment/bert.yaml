@@ -1,5 +1,6 @@
 # @package _global_
-# BERT's pre-training, sized for a megabyte of text and two CPU cores. With train.init_from it takes that model's sizes.
+# Pre-train a BERT that is sized for a megabyte of text and two CPU cores. With train.init_from it takes that model's
+# sizes.
 defaults:
   - override /data: passages
   - override /model: tiny

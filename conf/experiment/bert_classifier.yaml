@@ -1,5 +1,5 @@
 # @package _global_
-# A classifier of texts. It is meant to start from a BERT in train.init_from, and is a small new one without.
+# Train a text classifier. It fine-tunes the BERT in train.init_from, or else trains a small model from scratch.
 defaults:
   - override /data: labelled
   - override /model: tiny

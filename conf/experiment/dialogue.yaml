@@ -1,5 +1,5 @@
 # @package _global_
-# Replying in a conversation.
+# Train a model to reply in a conversation.
 defaults:
   - override /data: dialogues
   - override /model: lean

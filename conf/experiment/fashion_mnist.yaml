@@ -1,5 +1,6 @@
 # @package _global_
-# The Vision Transformer on Fashion-MNIST (Xiao et al., 2017), where Debian's dataset-fashion-mnist puts it.
+# Train the Vision Transformer on Fashion-MNIST (Xiao et al., 2017), read from where Debian's dataset-fashion-mnist puts
+# it.
 defaults:
   - vit
   - _self_

@@ -1,5 +1,5 @@
 # @package _global_
-# A causal language model in GPT-2's form, sized for a megabyte of text and two CPU cores.
+# Train a causal language model in GPT-2's form, sized for a megabyte of text and two CPU cores.
 defaults:
   - override /data: documents
   - override /model: tiny

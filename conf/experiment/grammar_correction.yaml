@@ -1,5 +1,5 @@
 # @package _global_
-# Correcting grammar and spelling, learnt from mistakes that are generated in clean text.
+# Train a model to correct grammar and spelling, on mistakes that are generated in clean text.
 defaults:
   - override /data: corrections
   - override /model: lean

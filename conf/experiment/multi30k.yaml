@@ -1,5 +1,5 @@
 # @package _global_
-# Our recipe as tuned for Multi30k En-De and ten minutes on two cores; see docs/recipe.md.
+# This is our recipe as tuned for Multi30k En-De and ten minutes on two cores; see docs/recipe.md.
 defaults:
   - override /usual_variant: rotary
   - override /model: lean

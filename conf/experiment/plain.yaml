@@ -1,4 +1,4 @@
 # @package _global_
-# The paper's model, loss, optimizer and schedule with no extras, for any data.
+# Train on any data with the model, loss, optimizer and schedule of Vaswani et al., 2017, and no extras.
 run:
   dir: runs/plain

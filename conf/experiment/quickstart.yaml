@@ -1,5 +1,5 @@
 # @package _global_
-# A first run on the generated corpus, sized for two CPU cores.
+# This is a first run on the generated corpus, sized for two CPU cores.
 defaults:
   - override /model: tiny
 

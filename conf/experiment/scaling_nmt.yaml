@@ -1,5 +1,5 @@
 # @package _global_
-# Ott et al., 2018: Transformer-big on WMT16 En-De, with the batch of 128 GPUs at 3,584 tokens each.
+# Follow Ott et al., 2018: train Transformer-big on WMT16 En-De, with the batch of 128 GPUs at 3,584 tokens each.
 defaults:
   - override /model: big
 
@@ -22,6 +22,7 @@ decode:
 eval:
   every_steps: 300
 checkpoint:
-  every_steps: 300 # about an epoch
+  every_steps: 300 # This is about one epoch.
   keep_last: 10
   final: average
+  only_near_end: true

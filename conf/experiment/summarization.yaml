@@ -1,5 +1,5 @@
 # @package _global_
-# Summarizing documents. To fine-tune an imported model, add train.init_from=MODEL.
+# Train a model to summarize documents. To fine-tune an imported model, add train.init_from=MODEL.
 defaults:
   - override /data: summaries
   - override /model: small

@@ -1,5 +1,5 @@
 # @package _global_
-# Transformer-XL (Dai et al., 2019), sized for a megabyte of text and two CPU cores.
+# Train a Transformer-XL (Dai et al., 2019), sized for a megabyte of text and two CPU cores.
 defaults:
   - override /data: documents
   - override /model: tiny

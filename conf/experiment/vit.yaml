@@ -1,5 +1,6 @@
 # @package _global_
-# A Vision Transformer, sized for small images and two CPU cores. With train.init_from it takes that model's sizes.
+# Train a Vision Transformer, sized for small images and two CPU cores. With train.init_from it takes that model's
+# sizes.
 defaults:
   - override /data: images
   - override /model: tiny
@@ -31,7 +32,7 @@ optim:
   warmup_steps: 100
   schedule: linear
 train:
-  batch_tokens: 128  # images
+  batch_tokens: 128  # This counts images.
   max_steps: 3000
 eval:
   every_steps: 500

@@ -1,6 +1,7 @@
 # @package _global_
-# Vaswani et al., 2017: Transformer-base on WMT14 En-De. Adam, its schedule, label smoothing and the search are the
-# defaults. The paper saved every 10 minutes, which at its 0.4 s a step is 1,500 steps.
+# Follow Vaswani et al., 2017: train Transformer-base on WMT14 En-De. Adam, the learning rate schedule, label smoothing
+# and beam search keep their defaults. The paper saved a checkpoint every 10 minutes, which at its 0.4 s a step is 1,500
+# steps.
 run:
   dir: runs/wmt14_en_de_base
 data:
@@ -16,3 +17,4 @@ checkpoint:
   every_steps: 1500
   keep_last: 5
   final: average
+  only_near_end: true # An H100 takes 1,500 steps in about a minute, and only the last checkpoints are averaged.

@@ -1,5 +1,6 @@
 # @package _global_
-# Vaswani et al., 2017: Transformer-big on WMT14 En-De. At the paper's 1.0 s a step, 10 minutes are 600 steps.
+# Follow Vaswani et al., 2017: train Transformer-big on WMT14 En-De. The paper saved a checkpoint every 10 minutes,
+# which at its 1.0 s a step is 600 steps.
 defaults:
   - wmt14_en_de_base
   - override /model: big

@@ -1,5 +1,5 @@
 # @package _global_
-# Vaswani et al., 2017: Transformer-big on WMT14 En-Fr.
+# Follow Vaswani et al., 2017: train Transformer-big on WMT14 En-Fr.
 defaults:
   - wmt14_en_de_big
   - _self_

@@ -1,4 +1,4 @@
-# Transformer-base (Vaswani et al., 2017).
+# This is Transformer-base (Vaswani et al., 2017).
 encoder_layers: 6
 decoder_layers: 6
 width: 512

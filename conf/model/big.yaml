@@ -1,4 +1,4 @@
-# Transformer-big (Vaswani et al., 2017).
+# This is Transformer-big (Vaswani et al., 2017).
 encoder_layers: 6
 decoder_layers: 6
 width: 1024

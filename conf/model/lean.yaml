@@ -1,4 +1,4 @@
-# `tiny` with fewer layers, most of all in the decoder. Minutes on a CPU train it further.
+# This is `tiny` with fewer layers, above all in the decoder, so it gets further in a few minutes on a CPU.
 encoder_layers: 3
 decoder_layers: 2
 width: 128

@@ -1,4 +1,4 @@
-# Half the depth and half the width of base.
+# This model has half the depth and half the width of `base`.
 encoder_layers: 3
 decoder_layers: 3
 width: 256

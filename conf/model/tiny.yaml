@@ -1,4 +1,4 @@
-# For small corpora and CPUs (Wu et al., 2021).
+# This model suits small corpora and CPUs (Wu et al., 2021).
 encoder_layers: 4
 decoder_layers: 4
 width: 128

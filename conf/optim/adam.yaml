@@ -1,6 +1,6 @@
-# Adam and its schedule as in Vaswani et al., 2017.
+# Use Adam with the learning rate schedule of Vaswani et al., 2017.
 kind: adam
-lr: null  # the paper's peak: (model.width * warmup_steps) ^ -0.5
+lr: null  # null means the paper's peak learning rate: (model.width * warmup_steps) ^ -0.5
 warmup_steps: 4000
 schedule: inverse_sqrt
 decay_fraction: 0.6

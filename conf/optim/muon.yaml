@@ -1,4 +1,5 @@
-# Muon for the blocks' matrices and AdamW for the rest. Its updates have AdamW's size, so it keeps Adam's schedule.
+# Use Muon for the blocks' weight matrices and AdamW for the rest. Muon's updates are scaled to the size of AdamW's, so
+# it keeps Adam's learning rate schedule.
 defaults:
   - adam
 

@@ -1,4 +1,4 @@
-# No GPUs: one rank on each node.
+# Request no GPUs, and run one rank on each node.
 defaults:
   - default
 

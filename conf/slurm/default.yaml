@@ -1,4 +1,4 @@
-# One GPU, and whatever the cluster gives by default. Every key is described in docs/config.md.
+# Request one GPU, and the cluster's defaults for the rest. Every key is described in docs/config.md.
 nodes: 1
 gpus_per_node: 1
 gpu_type: null

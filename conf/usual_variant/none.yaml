@@ -1,3 +1,3 @@
 # @package _global_
-# The file's name is what `variant` is when the command line has none. An experiment cannot override `variant`
-# itself, which comes after it.
+# The name of the file chosen from this group is the default of `variant`. An experiment overrides this group, because
+# it cannot override `variant` itself, which comes after it in train.yaml's defaults list.

@@ -1,2 +1,2 @@
 # @package _global_
-# See none.yaml.
+# This makes `rotary` the default of `variant`. none.yaml explains how.

@@ -1,5 +1,5 @@
 # @package _global_
-# Scores are v . tanh(q + k) (Bahdanau et al., 2015).
+# Additive attention computes its scores as v . tanh(q + k) (Bahdanau et al., 2015).
 model:
   variants:
     additive: {}

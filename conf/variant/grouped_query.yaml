@@ -1,5 +1,5 @@
 # @package _global_
-# Heads share keys and values (Ainslie et al., 2023).
+# In grouped-query attention, groups of heads share their keys and values (Ainslie et al., 2023).
 model:
   variants:
     grouped_query:

@@ -1,5 +1,5 @@
 # @package _global_
-# A table of model.max_positions rows instead of sinusoids (Gehring et al., 2017).
+# A table of model.max_positions learned position embeddings replaces the sinusoids (Gehring et al., 2017).
 model:
   positions: learned
   variants:

@@ -1,5 +1,5 @@
 # @package _global_
-# The parts of most recent language models. Each is also a variant of its own.
+# This combines the parts of most recent language models. Each is also a variant of its own.
 defaults:
   - rotary
   - rms_norm

@@ -1,2 +1,2 @@
 # @package _global_
-# The Transformer as published.
+# This is the Transformer as published.

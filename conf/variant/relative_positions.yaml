@@ -1,5 +1,5 @@
 # @package _global_
-# Clipped distances in self-attention instead of absolute positions (Shaw et al., 2018).
+# Self-attention uses clipped relative positions instead of absolute ones (Shaw et al., 2018).
 model:
   positions: none
   variants:

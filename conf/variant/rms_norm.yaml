@@ -1,5 +1,5 @@
 # @package _global_
-# Norms without the mean and the bias (Zhang and Sennrich, 2019).
+# RMSNorm replaces LayerNorm: it subtracts no mean and adds no bias (Zhang and Sennrich, 2019).
 model:
   variants:
     rms_norm: {}

@@ -1,5 +1,5 @@
 # @package _global_
-# Queries and keys turn with their position (Su et al., 2021).
+# Rotary position embeddings (RoPE) rotate queries and keys by their position (Su et al., 2021).
 model:
   positions: none
   variants:

@@ -1,5 +1,5 @@
 # @package _global_
-# A gated feed-forward network (Shazeer, 2020).
+# The feed-forward network is gated with SwiGLU (Shazeer, 2020).
 model:
   variants:
     swiglu: {}

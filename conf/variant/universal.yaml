@@ -1,5 +1,6 @@
 # @package _global_
-# One block recurs over depth (Dehghani et al., 2018). It adds the positions itself, at every step.
+# The Universal Transformer repeats one block over depth (Dehghani et al., 2018). It adds the positions itself, at every
+# step.
 model:
   positions: none
   variants:

@@ -1,5 +1,5 @@
 # @package _global_
-# Dot products are not divided by the root of their width.
+# Attention scores are not divided by the square root of the key width.
 model:
   variants:
     unscaled: {}

@@ -1,4 +1,7 @@
-"""The files inside zip and tar archives. Nothing is extracted, so a member's name is never used as a path."""
+"""List and open the files inside zip and tar archives.
+
+Nothing is extracted, so a member's name is never used as a path.
+"""
 
 import io
 import tarfile
@@ -9,10 +12,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import islice
 from typing import IO, Any
 
-from polyhead.data_pipeline import limits
 from polyhead.data_pipeline.errors import Failure, InputError
+from polyhead.data_pipeline.inputs import limits
 from polyhead.data_pipeline.inputs.file import File
 
 
@@ -25,15 +29,18 @@ def is_tar(head: bytes) -> bool:
 
 
 def members(archive: File) -> list[File]:
-    """In the archive's own order, in which a packed tar is read fastest."""
+    """Return the archive's files in its own order, in which a compressed tar is read fastest."""
     if archive.depth >= limits.WRAPPERS:
         raise limits.exceeded(archive.name, "the nesting of archives", limits.WRAPPERS, "levels")
     openers: dict[str, Any]
     if is_zip(archive.head()):
-        entries = (entry for entry in open_zip(archive).infolist() if not entry.filename.endswith("/"))
-        openers = {entry.filename: partial(_zip_member, archive, entry) for entry in entries}
+        listed: list[Any] = [entry for entry in open_zip(archive).infolist() if not entry.filename.endswith("/")]
+        openers = {entry.filename: partial(_zip_member, archive, entry) for entry in listed}
     else:
-        openers = {e.name: partial(_tar_member, archive, e.offset_data, e.size) for e, _ in tar_entries(archive)}
+        listed = [(e.name, e.offset_data, e.size) for e, _ in islice(tar_entries(archive), limits.MEMBERS + 1)]
+        openers = {name: partial(_tar_member, archive, start, size) for name, start, size in listed}
+    if len(listed) > limits.MEMBERS:
+        raise limits.exceeded(archive.name, "the archive", limits.MEMBERS, "files")
     names = {name: name.replace("\\", "/").removeprefix("./") for name in openers}
     return [
         File(f"{archive.name}/{name}", f"{archive.label}/{name}", openers[key], archive.stored, None, archive.depth + 1)
@@ -63,7 +70,7 @@ def _zip_member(archive: File, entry: zipfile.ZipInfo) -> IO[bytes]:
 
 
 class _StrictHeader(tarfile.TarInfo):
-    """`tarfile` takes a damaged or missing header for the end of the archive."""
+    """Raises an error at a damaged or missing tar header, which `tarfile` would take for the end of the archive."""
 
     @classmethod
     def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Any:
@@ -72,14 +79,14 @@ class _StrictHeader(tarfile.TarInfo):
         except tarfile.HeaderError as error:
             if buf == bytes(tarfile.BLOCKSIZE):
                 raise
-            raise tarfile.ReadError(str(error) if buf else "it has no end mark") from None
+            raise tarfile.ReadError(str(error) if buf else "it has no end-of-archive marker") from None
         if header.size < 0 or (not header.isfile() and header.size > limits.LINE):
             raise tarfile.ReadError("impossible header")
         return header
 
 
 def tar_entries(archive: File, read_up_to: int = -1) -> Iterator[tuple[tarfile.TarInfo, bytes | None]]:
-    """Each regular file, with its content if it has at most `read_up_to` bytes."""
+    """Yield each regular file, with its content if it has at most `read_up_to` bytes."""
     place = "at its start"
     with archive.open() as stream:
         try:
@@ -96,7 +103,7 @@ def tar_entries(archive: File, read_up_to: int = -1) -> Iterator[tuple[tarfile.T
                 rest = tar.fileobj
                 while tail := rest.read(1 << 14):  # to the end, where a compression keeps its checksum
                     if tail.strip(b"\0"):
-                        raise tarfile.ReadError("data follows its end mark")
+                        raise tarfile.ReadError("data follows its end-of-archive marker")
         except (tarfile.TarError, EOFError, ValueError, IndexError, OverflowError, RecursionError) as error:
             raise InputError(f"{archive.name} is a cut or damaged tar file, {place}: {error}.") from None
 
@@ -110,7 +117,7 @@ def _skip(stream: Any, size: int) -> None:
 
 @dataclass(eq=False)
 class _Cursor(io.RawIOBase):
-    """A place in an archive's unpacked stream, which reads up to `stop`."""
+    """Holds a position in an archive's decompressed stream, and reads from there up to `stop`."""
 
     archive: File
     stream: IO[bytes]
@@ -124,7 +131,7 @@ class _Cursor(io.RawIOBase):
         return data
 
 
-# A packed tar cannot seek, so the streams of members that were just read are kept for those that lie further on.
+# A compressed tar cannot seek, so the streams of members that were just read are kept for those that lie further on.
 _idle: deque[_Cursor] = deque(maxlen=4)
 _idle_lock = threading.Lock()
 

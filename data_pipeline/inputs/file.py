@@ -1,4 +1,4 @@
-"""A file on a disk or in an archive, read through whatever compression its first bytes show."""
+"""Read a file on a disk or in an archive, through whatever compression its first bytes show."""
 
 import bz2
 import gzip
@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from polyhead.data_pipeline import limits
 from polyhead.data_pipeline.errors import Failure, InputError
-from polyhead.data_pipeline.extras import require
+from polyhead.data_pipeline.imports import require
+from polyhead.data_pipeline.inputs import limits
 
 _CHUNK = 1 << 18
 
@@ -38,7 +38,7 @@ def _compression(head: bytes) -> str | None:
 
 
 class _Layer(io.RawIOBase):
-    """Counts a stream's bytes, holds it to the limit on unpacking, and names the file and the place when it fails."""
+    """Wraps a stream to count its bytes, limit its decompression ratio, and name the file and offset in errors."""
 
     def __init__(self, stream: IO[bytes], file: "File", kind: str = "", packed: "_Layer | None" = None) -> None:
         self._stream, self._file, self._kind, self._packed = stream, file, kind, packed
@@ -67,15 +67,18 @@ class _Layer(io.RawIOBase):
 
 @dataclass(frozen=True, eq=False)
 class File:
+    """Describes an input file that can be opened any number of times, on a disk or inside an archive."""
+
     name: str  # for messages; that of a member starts with its archive's
     label: str  # the name that tells its format, its language and its partner
     opener: Callable[[], AbstractContextManager[IO[bytes]]]
     stored: int  # the bytes of the file on the disk that is, or holds, this one
     path: Path | None = None
-    depth: int = 0  # the archives around it
+    depth: int = 0  # the number of archives around it
 
     @classmethod
     def at(cls, path: Path, name: str | None = None) -> "File":
+        """Return the file at `path`, which messages call `name`."""
         name = name or str(path)
         try:
             size = path.stat().st_size if path.is_file() else sys.maxsize
@@ -85,7 +88,7 @@ class File:
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """The content, unpacked. Reading it raises no error but ours."""
+        """Open the decompressed content. Reading it raises only Polyhead's own errors."""
         with ExitStack() as stack:
             try:
                 layer = _Layer(stack.enter_context(self.opener()), self)
@@ -100,7 +103,7 @@ class File:
             raise limits.exceeded(self.name, "the nesting of compressions", limits.WRAPPERS, "levels")
 
     def hash_into(self, digest: Any) -> None:
-        """The bytes as they are stored."""
+        """Feed the bytes to `digest` as they are stored, without decompressing them."""
         try:
             with self.opener() as stream:
                 while data := stream.read(1 << 20):
@@ -109,11 +112,12 @@ class File:
             raise InputError(f"cannot read {self.name}: {error.strerror}.") from None
 
     def head(self, size: int = 1 << 12) -> bytes:
+        """Return the first `size` decompressed bytes, or all of them if `size` is -1."""
         with self.open() as stream:
             return stream.read(size)
 
     def probe(self) -> None:
-        """Meet the limit on unpacking, if the file starts by breaking it, without first parsing all that it allows."""
+        """Refuse a file whose start exceeds the decompression ratio, before time is spent on parsing it."""
         if self.path and not self.plain_path():
             with self.open() as stream:
                 for _ in range(limits.RATIO_FROM // _CHUNK + 1):
@@ -121,21 +125,28 @@ class File:
                         break
 
     def plain_path(self) -> Path | None:
-        """Where the content lies as it is, if anywhere."""
+        """Return the file's path if it lies uncompressed on a disk, else None."""
         if self.path is None:
             return None
-        with self.path.open("rb") as file:
-            return None if _compression(file.read(16)) else self.path
+        try:
+            with self.path.open("rb") as file:
+                return None if _compression(file.read(16)) else self.path
+        except OSError as error:
+            raise InputError(f"cannot read {self.name}: {error.strerror}.") from None
 
     def seekable(self) -> IO[bytes]:
-        """For formats that are read from their end. What is packed goes through a temporary file."""
+        """Open a seekable stream, for formats that are read from their end.
+
+        A compressed file or an archive's member is first copied to a temporary file.
+        """
         if path := self.plain_path():
             return path.open("rb")
-        copy = tempfile.TemporaryFile()  # noqa: SIM115
         with self.open() as stream:
             try:
+                copy = tempfile.TemporaryFile()  # noqa: SIM115
                 shutil.copyfileobj(stream, copy)
                 copy.seek(0)
             except OSError as error:
-                raise Failure(f"cannot unpack {self.name} in {tempfile.gettempdir()}: {error.strerror}.") from None
+                cause = f"{error.strerror}. Set TMPDIR to a folder with room for it"
+                raise Failure(f"cannot unpack {self.name} to a temporary file: {cause}.") from None
         return copy

@@ -1,4 +1,7 @@
-"""From a path, a prefix, a glob, a folder or a URL to files on this machine. No file is opened."""
+"""Resolve a path, a prefix, a glob, a folder or a URL to local files.
+
+Remote files are downloaded, but no file is opened.
+"""
 
 import glob
 import os
@@ -12,42 +15,45 @@ from typing import Protocol
 
 from braceexpand import braceexpand
 
-from polyhead.data_pipeline import remote
 from polyhead.data_pipeline.errors import InputError
-from polyhead.data_pipeline.inputs import naming
+from polyhead.data_pipeline.inputs import limits, naming, remote
 from polyhead.data_pipeline.inputs.download import download, place_of
 from polyhead.data_pipeline.inputs.file import File
-from polyhead.data_pipeline.languages import Languages
+from polyhead.data_pipeline.text.languages import Languages
 
 _BRACES = re.compile(r"\{[^{}]*(\.\.|,)[^{}]*\}")
 _ARCHIVE = re.compile(r"(.+?\.(?:zip|tar|tgz|tbz2?|txz|tar\.(?:gz|bz2|xz|zst)))/(.+)", re.I | re.S)
-_MOST_NAMES = 1_000_000
 
 IsNote = Callable[[str], bool]  # whether a file of a folder or an archive, by its name within, is no part of the data
 
 
 @dataclass(frozen=True)
 class Place:
+    """Holds the files that one name in the config resolves to."""
+
     files: list[File]
     inside: str = ""  # a name within the one file, which is an archive
 
 
 class Tree(Protocol):
-    """Where names are looked up."""
+    """Looks up names in a file system, an object store, a web server or an archive."""
 
     def is_file(self, name: str) -> bool: ...
 
     def beside(self, name: str) -> list[str]:
-        """The files among which a partner of `name`, or the files of that prefix, would be."""
+        """Return the files among which the other side of `name`, or the files of that prefix, would be."""
 
     def under(self, name: str) -> list[str]:
-        """All files below a folder."""
+        """Return all files below a folder."""
 
     def matching(self, pattern: str) -> list[str]: ...
 
 
 def select(name: str, tree: Tree, languages: Languages | None, is_note: IsNote = naming.is_note) -> list[str]:
-    """The files that `name` means. With `languages`, a side brings its partner, and a prefix both sides."""
+    """Return the files that `name` means.
+
+    With `languages`, one side of a parallel corpus brings the other, and a prefix brings both.
+    """
 
     if tree.is_file(name):
         return _with_partners([name], tree, languages)
@@ -58,7 +64,9 @@ def select(name: str, tree: Tree, languages: Languages | None, is_note: IsNote =
         return found
     if _BRACES.search(name):
         with suppress(ValueError):
-            listed = list(islice(braceexpand(name, escape=False), _MOST_NAMES))
+            listed = list(islice(braceexpand(name, escape=False), limits.NAMES + 1))
+            if len(listed) > limits.NAMES:
+                raise limits.exceeded(remote.shown(name), "what the braces stand for", limits.NAMES, "names")
             if name not in listed:
                 return [file for one in listed for file in select(one, tree, languages) or _missing(one, languages)]
     matches = sorted(tree.matching(name)) if glob.has_magic(name) else []
@@ -88,6 +96,7 @@ def _missing(name: str, languages: Languages | None) -> list[str]:
 
 
 def locate(name: str, languages: Languages | None, cache: Path, is_note: IsNote = naming.is_note) -> Place:
+    """Return the files that `name` means, after downloading those behind a URL into `cache`."""
     tree: Tree
     fetch: Callable[[str], File]
     if remote.is_url(name):
@@ -112,6 +121,8 @@ def locate(name: str, languages: Languages | None, cache: Path, is_note: IsNote 
 
 
 class _Disk:
+    """Looks up names in the local file system."""
+
     def is_file(self, name: str) -> bool:
         return os.path.isfile(name)
 
@@ -130,7 +141,7 @@ class _Disk:
         found, seen = [], set()
         for folder, folders, files in os.walk(name, onerror=refuse, followlinks=True) if os.path.isdir(name) else ():
             # Links may lead in a circle, and a run may keep its shards among the text.
-            ours = {".prepare.lock", "run.json"}.intersection(files)
+            ours = {".prepare.lock", "run.json", "train.sbatch", ".written.json"}.intersection(files)
             if (real := os.path.realpath(folder)) in seen or (ours and folder != name):
                 folders.clear()
                 continue
@@ -145,6 +156,8 @@ class _Disk:
 
 @dataclass(frozen=True)
 class _Store:
+    """Looks up names in an object store such as S3, through fsspec."""
+
     server: remote.FileSystem
 
     def _urls(self, name: str, paths: Callable[[], list[str]]) -> list[str]:
@@ -174,7 +187,7 @@ class _Store:
 
 @dataclass(frozen=True)
 class _Web:
-    """A web server lists nothing, so the likely names are tried."""
+    """Looks up names on a web server. It cannot list its files, so the likely names are tried."""
 
     server: remote.Server
     languages: Languages | None
@@ -185,7 +198,7 @@ class _Web:
         if _BRACES.search(name):
             return False
         try:
-            return place_of(name, self.cache).exists() or self.server.stat(name) is not None
+            return os.path.exists(place_of(name, self.cache)) or self.server.stat(name) is not None
         except remote.Refused as refusal:  # a bucket answers so for a name that it lacks, such as a prefix
             self.refusals.append(refusal)
             return False
@@ -200,7 +213,7 @@ class _Web:
             tries = [[partner.replace("-src.", "-ref."), partner]] if before else []
         else:
             tries = [[f"{name}.{code}{ending}" for ending in ("", *naming.COMPRESSED)] for code in codes]
-        tries = [sorted(urls, key=lambda url: not place_of(url, self.cache).exists()) for urls in tries]
+        tries = [sorted(urls, key=lambda url: not os.path.exists(place_of(url, self.cache))) for urls in tries]
         return [url for urls in tries for url in islice(filter(self.is_file, urls), 1)]
 
     def under(self, name: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Data sets that are fetched by name from their public homes.
+"""List the public downloads of the data sets that can be asked for by name.
 
 WMT's validation and test sets are as sacreBLEU lists them. The checksums of its training archives are those that
 Sockeye's autopilot lists, and Multi30k's are of the files in its repository.
@@ -8,17 +8,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from polyhead.data_pipeline.errors import InputError
-from polyhead.data_pipeline.languages import Languages, primary
+from polyhead.data_pipeline.text.languages import Languages, primary
 
 
 @dataclass(frozen=True)
 class Published:
+    """Names a public file and its checksum."""
+
     url: str
     md5: str
 
 
 @dataclass(frozen=True)
 class Holding:
+    """Names the downloads that hold one corpus of a data set."""
+
     files: tuple[Published, ...]
     inside: str = ""  # a file or a prefix in the archive
 
@@ -42,6 +46,7 @@ _MULTI30K_FILES = {
 
 
 def holdings(name: str, split: str, languages: Languages) -> list[Holding]:
+    """Return the corpora that make up a split of the data set `name`."""
     other = "fr" if name == "wmt14_en_fr" else "de"
     source, target = primary(languages.source), primary(languages.target)
     if {source, target} != {"en", other}:

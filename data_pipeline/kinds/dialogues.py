@@ -1,23 +1,27 @@
-"""Conversations. Each turn but the first is a reply, and the turns before it are its context."""
+"""Turn conversations into pairs. Each turn but the first is a reply, and the turns before it are its context."""
 
 from collections.abc import Iterator
 from itertools import groupby
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from polyhead.data_pipeline import turns
-from polyhead.data_pipeline.derived import TAB, Group, Truncated
+from polyhead.data_pipeline.config import Text
 from polyhead.data_pipeline.errors import InputError
-from polyhead.data_pipeline.settings import Text
-from polyhead.data_pipeline.turns import Turn
+from polyhead.data_pipeline.kinds.base.derived import Group, Truncated
+from polyhead.data_pipeline.readers import chat
+from polyhead.data_pipeline.text.sentences import TAB
+from polyhead.data_pipeline.transforms import turns
+from polyhead.data_pipeline.transforms.turns import Turn
 
 if TYPE_CHECKING:
-    from polyhead.data_pipeline.derived_corpus import DerivedCorpus
+    from polyhead.data_pipeline.kinds.base.derived import DerivedCorpus
     from polyhead.data_pipeline.vocab import Vocabulary
 
 _FIELDS = ("dialogue", "dialog", "turns", "messages", "conversation", "conversations", "utterances", "text")
 
 
 class Config(Truncated):
+    """`data.kind=dialogues` provides context-reply pairs. If `replier` is set, only that speaker replies."""
+
     field: Text | None
     replier: Text | None
 
@@ -39,16 +43,22 @@ class Config(Truncated):
             return
         if corpus.entry.columns:
             raise InputError("data.columns names two fields, and a dialogue is one. Name it in data.field.")
-        fields = corpus.fields([self.field or _FIELDS], "data.field")
+        fields = corpus.fields([self.field or _FIELDS], "data.field", None if self.field else _as_record)
         for name, records in fields.parts():
             values = (value for (value,) in records)
-            if name in fields.plain:  # a turn a line, and blank lines between dialogues
+            if name in fields.plain:  # Each line is a turn, and blank lines separate the dialogues.
                 values = ([*lines] for filled, lines in groupby(values, lambda line: bool(str(line).strip())) if filled)
             for number, value in enumerate(values, 1):
+                if not corpus.reading.first_edition and (messages := chat.messages(value)):
+                    value = _as_turns(messages)
                 yield turns.turns_of(value, f"{name}, dialogue {number:,}")
 
     def _context(self, dialogue: list[Turn], reply: int) -> str:
-        """A word takes a token or more, so turns that cannot fit are left out here already; all but one, to count."""
+        """Return the context of turn number `reply`, as text.
+
+        A word takes at least one token, so old turns that cannot fit are left out before tokenisation. One turn too
+        many is kept, so that `fit` still counts the context as truncated.
+        """
         first, words = reply, 0
         while first and words <= self.max_source_length:
             first -= 1
@@ -56,7 +66,8 @@ class Config(Truncated):
         return turns.context(dialogue[first:reply], dialogue[reply].speaker)
 
     def sentences(self, sources: list[bytes], targets: list[bytes]) -> tuple[list[bytes], list[bytes]]:
-        return [turns.marked(source.decode())[-1][1].encode() for source in sources], targets
+        """Return only the last turn of each context, without its speaker tag, and the replies."""
+        return [turns.tagged_turns(source.decode())[-1][1].encode() for source in sources], targets
 
     def fit(self, vocabulary: "Vocabulary", sources: list[str]) -> tuple[list[list[int]], list[bool]]:
         return turns.latest(vocabulary, sources, self.max_source_length)
@@ -64,3 +75,12 @@ class Config(Truncated):
     @classmethod
     def spell(cls, vocabulary: "Vocabulary", source: list[int]) -> str:
         return turns.spell(vocabulary, source)
+
+
+def _as_turns(said: list[chat.Message]) -> list[dict[str, str]]:
+    """Return what the people and the assistant say in a conversation, without system prompts and calls of tools."""
+    return [{"speaker": message.speaker, "text": message.text} for message in chat.spoken(said)]
+
+
+def _as_record(said: list[chat.Message]) -> list[list[Any]]:
+    return [[_as_turns(said)]]

@@ -1,4 +1,4 @@
-"""Documents, joined by end marks into one stream, and cut into windows of equal length."""
+"""Join documents into one stream of tokens, with EOS after each, and cut it into windows of equal length."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,29 +9,33 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pydantic
 
+from polyhead.data_pipeline.config import GENERATED, Entry, Text
 from polyhead.data_pipeline.examples import Examples, Field
-from polyhead.data_pipeline.readers import records
+from polyhead.data_pipeline.kinds.base.streamed import StreamedText
+from polyhead.data_pipeline.readers import chat, records
 from polyhead.data_pipeline.readers.fields import TEXT, Fields
 from polyhead.data_pipeline.readers.generated import generate
-from polyhead.data_pipeline.settings import GENERATED, Entry, Text
-from polyhead.data_pipeline.streamed import StreamedText
 from polyhead.data_pipeline.vocab import Vocabulary
 
-PIECE, BATCH = 1 << 14, 1 << 20  # characters: that are tokenised as one text, and at once
-_SENTENCE = 300  # characters in one text that the vocabulary is learnt from
+# A document is tokenised in chunks of about CHUNK characters, and about BATCH characters go into one call.
+CHUNK, BATCH = 1 << 14, 1 << 20
+_SENTENCE = 300  # The vocabulary is learnt from chunks of about this many characters.
 _GENERATED_LINES = 20
-_SPACE = re.compile(r"(?<=\S) (?=\w)")  # no tokenizer has a piece that reaches across such a space
+_SPACE = re.compile(r"(?<=\S) (?=\w)")  # No tokenizer has a subword that reaches across such a space.
 
-Document = Iterable[str]  # its text, in parts of any size
+Document = Iterable[str]  # A document yields its text in parts of any size.
 
 
 class Config(StreamedText):
-    """A window has the fields `tokens`, which are to be predicted, and `before`, the one token that precedes them."""
+    """`data.kind=documents` provides windows of `context` tokens for a language model.
+
+    A window has two fields: `tokens`, which are to be predicted, and `before`, the one token that precedes them.
+    """
 
     model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
 
     unit = "windows"
-    shuffled = False  # the order shuffles packs, and Transformer-XL needs them in sequence
+    shuffled = False  # The training order shuffles the packs anyway, and Transformer-XL needs them in sequence.
 
     field: Text | None
     context: Annotated[int, pydantic.Field(ge=2)]
@@ -45,8 +49,8 @@ class Config(StreamedText):
             yield from read_documents(entry, split, self.cache, self.field, self.document == "line")
 
     def texts(self) -> Iterator[str]:
-        """With their line feeds, which are a part of the text to learn."""
-        return (piece.removeprefix(" ") for text in self.documents("train") for piece in _pieces(text, _SENTENCE))
+        """Yield the training text in short chunks. They keep their line feeds, which the vocabulary must learn too."""
+        return (chunk.removeprefix(" ") for text in self.documents("train") for chunk in _chunks(text, _SENTENCE))
 
     def examples(self, split: str, vocabulary: Vocabulary, facts: Mapping[str, Any]) -> Iterator[Examples]:
         return windows(self.documents(split), vocabulary, self.context)
@@ -59,12 +63,16 @@ class Config(StreamedText):
 def read_documents(
     entry: Entry, split: str, cache: Path, field: str | None, by_line: bool, key: str = "data.field"
 ) -> Iterator[Document]:
-    """A document is a record's field; of a plain text file it is the whole, or a line. `key` names the field."""
+    """Yield the documents of one corpus.
+
+    A document is one field of a record. In a plain text file it is the whole file, or one line if `by_line` is set.
+    `key` is the config key or flag that error messages suggest for choosing the field.
+    """
     if entry.path == GENERATED:
         lines = [english + "\n" for english, _ in generate()[split]]
         yield from (lines[at : at + _GENERATED_LINES] for at in range(0, len(lines), _GENERATED_LINES))
         return
-    fields = Fields(entry, [field or (TEXT, "content")], split, cache, key)
+    fields = Fields(entry, [field or (TEXT, "content")], split, cache, key, None if field else _transcript)
     for name, found in fields.parts():
         texts = (records.text(value) for (value,) in found)
         if name in fields.plain and not by_line:
@@ -73,7 +81,14 @@ def read_documents(
             yield from ([text] for text in texts if text.strip())
 
 
+def _transcript(said: list[chat.Message]) -> list[list[str]]:
+    """Return a conversation as one record, in which each message starts a line with its role, as in `user: Hi`."""
+    lines = (f"{message.role or message.speaker}: {message.text}\n" for message in said if message.text.strip())
+    return [["".join(lines)]]
+
+
 def _unless_blank(lines: Iterator[str]) -> Iterator[str]:
+    """Yield all the lines, or none if every one is blank."""
     blank: list[str] = []
     for line in lines:
         if line.strip():
@@ -83,8 +98,9 @@ def _unless_blank(lines: Iterator[str]) -> Iterator[str]:
 
 
 def windows(documents: Iterable[Document], vocabulary: Vocabulary, context: int) -> Iterator[Examples]:
-    """Every token once, in order. Only the last window may be shorter."""
-    held = np.array([vocabulary.specials.end], np.int32)  # the token before the next window, and what is known of that
+    """Yield windows of `context` tokens that cover every token once, in order. Only the last may be shorter."""
+    # This holds the token before the next window, followed by that window's tokens so far.
+    held = np.array([vocabulary.specials.end], np.int32)
     for tokens in _tokens(documents, vocabulary):
         held = np.concatenate([held, tokens])
         if whole := (len(held) - 1) // context * context:
@@ -97,17 +113,17 @@ def windows(documents: Iterable[Document], vocabulary: Vocabulary, context: int)
 
 
 def text_bytes(tokens: np.ndarray, vocabulary: Vocabulary) -> int:
-    """The size in UTF-8 of the text that a stream of tokens stands for."""
+    """Return the size in UTF-8 bytes of the text that a stream of tokens stands for."""
     documents = np.split(tokens, np.flatnonzero(tokens == vocabulary.specials.end) + 1)
     return sum(len(vocabulary.decode(ids.tolist()).encode()) for ids in documents)
 
 
 def _tokens(documents: Iterable[Document], vocabulary: Vocabulary) -> Iterator[np.ndarray]:
-    """As if each document were tokenised whole, and closed by the end mark."""
+    """Yield the ids that tokenising each document whole and appending EOS would give, in bounded memory."""
     a, b, both = vocabulary.tokenize(["a", "b", "a b"])
-    adds_space = a + b == both  # before each text, as SentencePiece does
+    adds_space = a + b == both  # SentencePiece, for one, puts a space before each text.
     texts: list[bytes] = []
-    ends: list[int] = []  # the numbers of the texts that close a document
+    ends: list[int] = []  # For each document, this holds the number of texts that come before its EOS.
     size = 0
 
     def flush() -> np.ndarray:
@@ -119,20 +135,20 @@ def _tokens(documents: Iterable[Document], vocabulary: Vocabulary) -> Iterator[n
 
     for document in documents:
         number = 0
-        for number, piece in enumerate(_pieces(document, PIECE), 1):
+        for number, chunk in enumerate(_chunks(document, CHUNK), 1):
             if size >= BATCH:
                 yield flush()
                 size = 0
-            texts.append((piece.removeprefix(" ") if adds_space and number > 1 else piece).encode())
-            size += len(piece)
+            texts.append((chunk.removeprefix(" ") if adds_space and number > 1 else chunk).encode())
+            size += len(chunk)
         if number:
             ends.append(len(texts))
     if texts:
         yield flush()
 
 
-def _pieces(document: Document, size: int) -> Iterator[str]:
-    """The same text in pieces of `size` or a little more. Each but the first starts with a space, if any is near."""
+def _chunks(document: Document, size: int) -> Iterator[str]:
+    """Yield the same text in chunks of about `size` characters, each cut before a space if one is near."""
     held, length = [], 0
     for part in chain(document, [None]):
         if part is not None:

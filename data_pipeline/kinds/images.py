@@ -1,4 +1,4 @@
-"""Images with a class each: a folder for each class, or IDX files. Shards hold their pixels at the model's size."""
+"""Read labelled images from a folder for each class or from IDX files. Shards hold their pixels at the model's size."""
 
 import logging
 from collections.abc import Iterator, Mapping
@@ -11,22 +11,23 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pydantic
 
-from polyhead.data_pipeline import images
-from polyhead.data_pipeline.classes import Numbering, find_classes, listed, tidy
+from polyhead.data_pipeline.config import Text
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.examples import Examples, Field
-from polyhead.data_pipeline.images import Filter, Frame
 from polyhead.data_pipeline.inputs import naming
 from polyhead.data_pipeline.inputs.file import File
-from polyhead.data_pipeline.learning import cores
+from polyhead.data_pipeline.kinds.base.streamed import Streamed
 from polyhead.data_pipeline.readers import idx, shapes
-from polyhead.data_pipeline.settings import Text
-from polyhead.data_pipeline.streamed import Streamed
+from polyhead.data_pipeline.transforms import images
+from polyhead.data_pipeline.transforms.classes import Numbering, find_classes, listed, tidy
+from polyhead.data_pipeline.transforms.images import Filter, Frame
 from polyhead.data_pipeline.vocab import Vocabulary
+from polyhead.data_pipeline.vocab.sentence_pieces import cores
 
 log = logging.getLogger(__name__)
 
-_AT_ONCE, _SAMPLE = 128, 64  # images: that are decoded side by side, and that tell whether all are grey
+_AT_ONCE = 128  # This many images are read and then decoded in parallel.
+_SAMPLE = 64  # `channels: auto` looks at up to this many images to tell whether all are grey.
 _SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "dev", "test", "testing"}
 
 Side = Annotated[int, pydantic.Field(ge=1, le=4096)]
@@ -34,6 +35,8 @@ Side = Annotated[int, pydantic.Field(ge=1, le=4096)]
 
 @dataclass(frozen=True)
 class _Source:
+    """A source is one labelled image before it is decoded: a file, or an array of pixels."""
+
     name: str
     label: str
     content: File | np.ndarray
@@ -46,7 +49,10 @@ class _Source:
 
 
 class Config(Streamed):
-    """An example has the fields `image`, its bytes row by row, and `label`."""
+    """`data.kind=images` provides labelled images for classification.
+
+    An example has the fields `image`, which holds its bytes row by row, and `label`.
+    """
 
     model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
 
@@ -60,7 +66,7 @@ class Config(Streamed):
 
     @property
     def sides(self) -> tuple[int, int]:
-        """Height and width."""
+        """Return the height and the width."""
         return (self.image_size, self.image_size) if isinstance(self.image_size, int) else self.image_size
 
     def is_note(self, name: str) -> bool:
@@ -83,7 +89,8 @@ class Config(Streamed):
         with ThreadPoolExecutor(cores(), "images") as pool:
             while some := list(islice(sources, _AT_ONCE)):
                 labels = np.array([number_of(source.label, source.name) for source in some], np.int32)
-                contents = [source.read() for source in some]  # in turn, as a packed archive cannot seek
+                # Files are read in turn, because a compressed archive cannot seek.
+                contents = [source.read() for source in some]
                 each = pool.map if isinstance(contents[0], bytes) else map
                 pixels = np.stack([*each(lambda source, content: frame.fit(source.decode(content)), some, contents)])
                 yield Examples({"image": images.as_field(pixels), "label": Field(labels, np.ones_like(labels))})
@@ -112,6 +119,7 @@ class Config(Streamed):
         return [_Source(one.name, self._named(one), one.content) for one in sources] if self.class_names else sources
 
     def _named(self, source: _Source) -> str:
+        """Return the entry of `data.class_names` that an image's numeric label stands for."""
         names = self.class_names or []
         if not (source.label.isdecimal() and int(source.label) < len(names)):
             raise InputError(
@@ -122,7 +130,10 @@ class Config(Streamed):
 
 
 def _in_folders(files: list[File], split: str) -> list[_Source]:
-    """An image's class is the first folder in which its path departs from another's."""
+    """Label each image with the name of the first folder below the one that all the images share.
+
+    If the images are all in one folder, its name is their class.
+    """
     root = "".join(commonprefix([file.label for file in files]).rpartition("/")[:2])
     paths = [file.label.removeprefix(root).split("/") for file in files]
     folders = {path[0] for path in paths if len(path) > 1}

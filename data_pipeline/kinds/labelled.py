@@ -1,4 +1,4 @@
-"""Texts, or pairs of texts, with a class each: the rows of a table, or records."""
+"""Read texts, or pairs of texts, that have one class each, from the rows of a table or from records."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,15 +8,15 @@ from typing import Annotated, Any
 import numpy as np
 import pydantic
 
-from polyhead.data_pipeline.classes import Numbering, find_classes
+from polyhead.data_pipeline.config import GENERATED, Entry, Text
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.examples import Examples, Field
+from polyhead.data_pipeline.kinds.base.streamed import StreamedText
 from polyhead.data_pipeline.readers import records
 from polyhead.data_pipeline.readers.fields import TEXT, Fields
 from polyhead.data_pipeline.readers.generated import generate
-from polyhead.data_pipeline.segments import framed, truncated
-from polyhead.data_pipeline.settings import GENERATED, Entry, Text
-from polyhead.data_pipeline.streamed import StreamedText
+from polyhead.data_pipeline.transforms.classes import Numbering, find_classes
+from polyhead.data_pipeline.transforms.segments import framed, truncated
 from polyhead.data_pipeline.vocab import Vocabulary
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,10 @@ _AT_ONCE = 10_000  # rows
 
 
 class Config(StreamedText):
-    """An example has the fields `tokens`, with BERT's marks, `segments` and `label`."""
+    """`data.kind=labelled` provides labelled texts for classification.
+
+    An example has the fields `tokens`, which includes [CLS] and [SEP], `segments` and `label`.
+    """
 
     model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
 
@@ -37,7 +40,7 @@ class Config(StreamedText):
     max_length: Annotated[int, pydantic.Field(ge=8)]
 
     def corpora(self, split: str) -> list[Entry]:
-        """An entry's own columns would be a pair's."""
+        """Return the entries without `columns`, because an entry's columns can only name a source and a target."""
         return [entry.model_copy(update={"columns": None}) for entry in super().corpora(split)]
 
     def facts(self) -> dict[str, Any]:
@@ -63,7 +66,7 @@ class Config(StreamedText):
             yield {"text": vocabulary.decode(ids), "label": facts["classes"][label]}
 
     def _rows(self, split: str) -> Iterator[tuple[str, Sequence[str], str]]:
-        """Each one's place, texts and label."""
+        """Yield each row's location (for error messages), its texts and its label."""
         for entry in self.corpora(split):
             if entry.path == GENERATED:
                 for number, pair in enumerate(generate()[split]):
@@ -80,7 +83,7 @@ class Config(StreamedText):
 
 
 def encode(rows: Sequence[Sequence[str]], vocabulary: Vocabulary, max_length: int) -> tuple[Examples, int]:
-    """Rows of one text or two as a model's inputs, and how many were too long."""
+    """Encode rows of one text or two as BERT's inputs. Return them with the number of rows that were truncated."""
     ids = iter(vocabulary.tokenize([text.strip() for row in rows for text in row]))
     whole = [[next(ids) for _ in row] for row in rows]
     kept = [truncated(texts, max_length) for texts in whole]

@@ -1,4 +1,4 @@
-"""Documents cut into passages of whole sentences, from which BERT's inputs are drawn."""
+"""Cut documents into passages of whole sentences, from which BERT's pre-training inputs are drawn."""
 
 from collections.abc import Iterator, Mapping
 from itertools import groupby, islice
@@ -7,20 +7,24 @@ from typing import Annotated, Any
 import numpy as np
 import pydantic
 
-from polyhead.data_pipeline import sentences
+from polyhead.data_pipeline.config import Text
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.examples import Examples
+from polyhead.data_pipeline.kinds.base.streamed import StreamedText
 from polyhead.data_pipeline.kinds.documents import read_documents
-from polyhead.data_pipeline.segments import MARKS
-from polyhead.data_pipeline.settings import Text
-from polyhead.data_pipeline.streamed import StreamedText
+from polyhead.data_pipeline.text import first_edition, sentences
+from polyhead.data_pipeline.transforms.segments import MARKS
 from polyhead.data_pipeline.vocab import Vocabulary
 
-_SENTENCES, _PASSAGES = 10_000, 5_000  # that are tokenised at once, and shuffled together
+_SENTENCES = 10_000  # This many sentences are tokenised at once.
+_PASSAGES = 5_000  # This many passages are shuffled together.
 
 
 class Config(StreamedText):
-    """A passage has the fields `tokens`, without any marks, and `sentences`, the lengths that they divide into."""
+    """`data.kind=passages` provides the text for masked language modelling and next-sentence prediction.
+
+    A passage has the fields `tokens`, without special tokens, and `sentences`, the length of each of its sentences.
+    """
 
     model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
 
@@ -36,7 +40,10 @@ class Config(StreamedText):
         return (sentence for _, sentence in self._sentences("train"))
 
     def examples(self, split: str, vocabulary: Vocabulary, facts: Mapping[str, Any]) -> Iterator[Examples]:
-        """Shuffled in every split, as a pack's passages are each other's strangers in next-sentence prediction."""
+        """Yield the passages, shuffled in every split.
+
+        Next-sentence prediction draws its negatives from the same pack, so a pack's passages must be unrelated.
+        """
         if vocabulary.specials.mask is None:
             raise InputError(f"the vocabulary of {self.vocabulary} has no mask token.")
         passages, rng = self._passages(split, vocabulary), np.random.default_rng(0)
@@ -50,14 +57,15 @@ class Config(StreamedText):
         return ({"text": vocabulary.decode(ids)} for ids in examples["tokens"].tolist())
 
     def _sentences(self, split: str) -> Iterator[tuple[int, str]]:
-        """Each with a number that changes where a document ends: at a blank line, and with a file or a record."""
+        """Yield each sentence with its document's number. A blank line, a file's end or a record's ends a document."""
         number = 0
         for entry in self.corpora(split):
             for parts in read_documents(entry, split, self.cache, self.field, False):
                 number += 1
                 for line in (line.strip() for part in parts for line in part.removesuffix("\n").split("\n")):
                     number += not line
-                    yield from ((number, sentence) for sentence in sentences.split(line, "en") if sentence)
+                    found = first_edition.split(line) if self.edition == 1 else sentences.split(line, "en")
+                    yield from ((number, sentence) for sentence in found if sentence)
 
     def _tokenised(self, split: str, vocabulary: Vocabulary) -> Iterator[tuple[int, list[int]]]:
         stream = self._sentences(split)
@@ -66,7 +74,7 @@ class Config(StreamedText):
             yield from zip(numbers, vocabulary.tokenize(texts), strict=True)
 
     def _passages(self, split: str, vocabulary: Vocabulary) -> Iterator[list[list[int]]]:
-        """Every token once. A sentence that is longer than a passage counts as several."""
+        """Yield passages that cover every token once. A sentence that is longer than a passage counts as several."""
         room = self.max_length - MARKS
         for _, document in groupby(self._tokenised(split, vocabulary), lambda numbered: numbered[0]):
             passage: list[list[int]] = []

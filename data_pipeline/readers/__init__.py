@@ -1,1 +1,5 @@
-"""One file for each format of corpus, and what several share: `table`, `records`, `columns` and `markup`."""
+"""This package parses corpora, with one module for each file format.
+
+Start with `corpus`, which reads parallel text, or with `fields`, which reads the records of the other tasks. `formats`
+picks a file's reader. `table`, `records`, `columns` and `markup` hold what several formats share.
+"""

@@ -1,27 +1,29 @@
-"""TSV and CSV, which differ in their separator and in whether a quote is text."""
+"""Read TSV and CSV files, which differ in their separator and in whether a quote is text."""
 
 import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 
-from polyhead.data_pipeline import limits
 from polyhead.data_pipeline.errors import InputError
+from polyhead.data_pipeline.inputs import limits
 from polyhead.data_pipeline.inputs.decoding import line_blocks
 from polyhead.data_pipeline.inputs.file import File
 from polyhead.data_pipeline.inputs.naming import extension
-from polyhead.data_pipeline.inputs.reading import NoCorpus, Pair, Reading
-from polyhead.data_pipeline.readers.table import SAMPLE, Row, Table, named_header
+from polyhead.data_pipeline.inputs.reading import NoCorpus, Pair, ReadOptions
+from polyhead.data_pipeline.readers.table import SAMPLE, TITLE_ROWS, Row, Table, named_header
 
 _TAB, _BARS = "\t", " ||| "
 _SEPARATORS = (_TAB, _BARS, ";", ",", "|")
 _QUOTED_CELL = re.compile(r'(?:^|(?<=\t))"(?:[^"]|"")*+"(?=\t| *\r?$)', re.M)
 _OPEN_CELL = re.compile(r'(?:^|(?<=\t))"(?:[^"]|"")*+\Z', re.M)
+_FENCE, _RULE = re.compile(r"\s*(```+|~~~+)\w*\s*"), re.compile(r"[\s:]*---[-\s:]*")
+_INTRODUCTION = 2  # lines that may stand above an opening fence
 _CR = "\ud800"  # stands in for a lone CR, at which the csv module would end the row; no decoded text holds it
 
 
-def read(file: File, reading: Reading) -> Iterator[Pair]:
+def read(file: File, reading: ReadOptions) -> Iterator[Pair]:
     def separator_of(lines: list[str]) -> str:
         found = find_separator(lines, file, lambda rows: named_header(rows, file.name, reading) is not None)
         if found is None:
@@ -36,27 +38,58 @@ def read(file: File, reading: Reading) -> Iterator[Pair]:
 
 
 def read_rows(
-    file: File, reading: Reading, separator_of: Callable[[list[str]], str | None]
+    file: File, reading: ReadOptions, separator_of: Callable[[list[str]], str | None]
 ) -> tuple[str | None, Iterator[Row]]:
-    """The separator, which `separator_of` takes from the first lines, and the rows. Without one a line is a cell."""
+    """Return the separator, which `separator_of` picks from the first lines, and the rows.
+
+    Without a separator, each line is a row of one cell.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), limits.LINE))
     blocks = line_blocks(file, reading)
     first = next(blocks, [""])
-    if stated := re.fullmatch(r'"?sep=([^\w"\r])"?\s*', first[0]):  # Excel's own hint
+    if stated := re.fullmatch(r'"?sep=([^\w"\r])"?\s*', first[0]):  # Excel's own limit hint
         separator, first[0] = stated[1], ""
     else:
         separator = separator_of(first)
     if separator is None:
         return None, ([line] for line in chain(first, chain.from_iterable(blocks)))
-    return separator, _rows(chain([first], blocks), separator, file.name, reading.quoted)
+    is_drawn = separator == "|" and any(_RULE.fullmatch(line.replace("|", "")) for line in first[:TITLE_ROWS])
+    if reading.first_edition or not (is_drawn or any(map(_FENCE.fullmatch, first))):
+        return separator, _rows(chain([first], blocks), separator, file.name, reading.quoted)
+    rows = _rows(chain([first], blocks), separator, file.name, bool(reading.quoted) if is_drawn else reading.quoted)
+    return separator, _without_markdown(rows, file.name, reading)
+
+
+def _without_markdown(rows: Iterator[Row], name: str, reading: ReadOptions) -> Iterator[Row]:
+    """Blank out what Markdown adds to a table that was copied from a page or a chat.
+
+    That is the rule below the header, the code fences, and, if a fence opens the table, the remarks around it.
+    """
+
+    def is_fence(row: Row) -> bool:
+        return bool(row and _FENCE.fullmatch(row[0]) and not "".join(row[1:]).strip())
+
+    head = list(islice(rows, TITLE_ROWS))
+    filled = [row for row in head if "".join(row).strip()]
+    is_fenced = outside = any(map(is_fence, filled[: _INTRODUCTION + 1]))
+    for number, row in enumerate(chain(head, rows), 1):
+        if is_fence(row):
+            outside = is_fenced and not outside
+        elif outside and "".join(row).strip():
+            reading.warn(f"{name}: the text outside its ``` fences is left out.")
+        elif not (number <= TITLE_ROWS and len(row) > 1 and _RULE.fullmatch("".join(row))):
+            yield row
+            continue
+        yield []
 
 
 def is_ragged(separator: str | None) -> bool:
-    """Whether a row may have further cells. Else they show that its text holds a bare separator."""
+    """Return whether a row may have extra cells. If not, they show that its text holds an unquoted separator."""
     return separator in (_TAB, _BARS)
 
 
 def find_separator(lines: list[str], file: File, has_header: Callable[[Sequence[Row]], bool]) -> str | None:
+    """Return the separator that yields a header or else the most regular rows, or None for plain text."""
     lines = [line.replace("\r", " ") for line in lines if line.strip()][:SAMPLE]
     if not lines:
         raise NoCorpus(f"{file.name} is empty.")
@@ -82,7 +115,7 @@ def find_separator(lines: list[str], file: File, has_header: Callable[[Sequence[
 
 
 def _is_quoted(lines: list[str]) -> bool | None:
-    """Whether a spreadsheet quoted the cells of these tab-separated lines. None if they do not show it."""
+    """Return whether a spreadsheet quoted the cells of these tab-separated lines, or None if they do not show it."""
     text = "\n".join(lines)
     if '"' not in text:
         return None

@@ -1,41 +1,52 @@
-"""Named fields of any readable file: for tasks whose examples are not a pair of languages."""
+"""Read named fields from a file of any format, for the tasks whose examples are not pairs of two languages."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from polyhead.data_pipeline import formats, limits
+from polyhead.data_pipeline.config import Entry
 from polyhead.data_pipeline.errors import InputError
+from polyhead.data_pipeline.inputs import limits
 from polyhead.data_pipeline.inputs.decoding import is_encoding
 from polyhead.data_pipeline.inputs.file import File
 from polyhead.data_pipeline.inputs.locate import locate
 from polyhead.data_pipeline.inputs.naming import extension
-from polyhead.data_pipeline.inputs.reading import NoCorpus, Reading
-from polyhead.data_pipeline.languages import Languages
-from polyhead.data_pipeline.readers import columns, delimited, json, parquet, records, samples, xlsx
+from polyhead.data_pipeline.inputs.reading import NoCorpus, ReadOptions
+from polyhead.data_pipeline.readers import chat, columns, delimited, formats, json, parquet, records, samples, xlsx
 from polyhead.data_pipeline.readers.table import SAMPLE, TITLE_ROWS, Row
-from polyhead.data_pipeline.settings import Entry
 
 TEXT = "text"  # the one field of a plain text file, whose lines are its records
 
 Value = str | list[Any]  # a list holds strings, lists, or dicts of such
 Record = tuple[Value, ...]
+OfChat = Callable[[list[chat.Message]], Iterable[Sequence[Any]]]  # turns a conversation into records
 
 _TABLES = (".csv", ".tsv", ".tab")
 
 
 class Fields:
-    """Making one looks for the files, and opens none.
+    """Iterates over the records of one entry of the config, each as a tuple of the wanted fields.
 
-    A wanted field is a name, a dotted path, or a column's number from 1; or several of these, of which the first
-    that a file has counts. A record that lacks a field which others have gives an empty string.
+    A wanted field is a name, a dotted path, or a column's number from 1; or several of these, of which the first that a
+    file has counts. A record that lacks a field which others have gives an empty string. The constructor locates the
+    files, and opens none.
     """
 
     def __init__(
-        self, entry: Entry, wanted: Sequence[str | Sequence[str]], split: str, cache: Path, key: str = "data.columns"
+        self,
+        entry: Entry,
+        wanted: Sequence[str | Sequence[str]],
+        split: str,
+        cache: Path,
+        key: str = "data.columns",
+        of_chat: OfChat | None = None,
     ) -> None:
-        """`key` is where the user names the fields."""
+        """Locate the files. `key` is the config key or flag that names the fields, for error messages.
+
+        With `of_chat`, chat and instruction data that has no text in the first wanted field is read as conversations.
+        """
+        self._of_chat = of_chat
         if entry.path is None:
             raise InputError(f"data.{split} takes the name of a file here, not a source and a target.")
         if entry.encoding and not is_encoding(entry.encoding):
@@ -45,17 +56,17 @@ class Fields:
         self._split, self._place = split, locate(entry.path, None, cache)
         self._key, self.files = key, self._place.files
         self.plain: set[str] = set()  # the files that turned out to be plain text
-        self.reading = Reading(Languages("und", "und"), None, entry.header, entry.quoted, entry.encoding)
+        self.reading = ReadOptions(header=entry.header, quoted=entry.quoted, encoding=entry.encoding)
 
     def __iter__(self) -> Iterator[Record]:
         return chain.from_iterable(found for _, found in self.parts())
 
     def texts(self) -> Iterator[tuple[str, ...]]:
-        """With each list, such as a document's sentences, joined by spaces."""
+        """Yield the records with each list, such as a document's sentences, joined by spaces."""
         return (tuple(map(records.text, record)) for record in self)
 
     def parts(self) -> Iterator[tuple[str, Iterator[Record]]]:
-        """Each file's name and records. Beside a file that has the fields, others are passed over with a warning."""
+        """Yield each file's name and records. If any file has the fields, the others are skipped with a warning."""
         files = formats.for_split(formats.opened(self._place, None), self._split, self.reading)
         passed = []
         for file in files:
@@ -124,6 +135,12 @@ class Fields:
         sample = records.sample_of(flat)
         if not (names := list(dict.fromkeys(name for record in sample for name in record))):
             raise NoCorpus(f"{place} is empty.")
+        if self._of_chat and not self._has_text(names, sample) and chat.holds_conversations(sample):
+            self.reading.tell(f"{place} is read as chat or instruction data")
+            standing = chat.standing_instruction(sample)
+            for record in chain(sample, flat):
+                yield from self._of_chat(chat.conversation(record, standing))
+            return
         keys = [names[number] for number in self._choose(names, place)]
         for record in chain(sample, flat):
             if all(key in record for key in keys):
@@ -132,13 +149,24 @@ class Fields:
                 folded = {key.casefold(): value for key, value in record.items()}
                 yield [record.get(key, folded.get(key.casefold())) for key in keys]
 
+    def _has_text(self, names: Sequence[str], sample: Sequence[Mapping[str, Any]]) -> bool:
+        """Tell whether the records have all the wanted fields, and most of them text in the first."""
+        first, *others = self._find(names[: limits.COLUMNS])
+        if first is None or None in others:
+            return False
+        filled = sum(bool(records.text(record.get(names[first])).strip()) for record in sample)
+        return 2 * filled >= len(sample) or self.reading.first_edition
+
     def _header(self, rows: Sequence[Sequence[Any]]) -> int | None:
-        """The first row that names every field. Above it may stand a title."""
+        """Return the index of the first row that names every field. A title may stand above it."""
         names = ([*map(records.text, row)] for row in rows[:TITLE_ROWS])
         return next((number for number, row in enumerate(names) if self._has_all(row)), None)
 
     def _of_rows(self, rows: Iterable[Sequence[Any]], place: str, *, ragged: bool = True) -> Iterator[Sequence[Any]]:
-        """A table has a header, unless its columns are asked for by number or `data.header` says otherwise."""
+        """Yield each row's wanted cells.
+
+        A table has a header, unless its columns are asked for by number or `data.header` says otherwise.
+        """
         filled = ((number, row) for number, row in enumerate(rows, 1) if any(str(cell).strip() for cell in row))
         if not (head := list(islice(filled, TITLE_ROWS))):
             raise NoCorpus(f"{place} is empty.")
@@ -156,7 +184,7 @@ class Fields:
                     f"{place}, row {number:,} has {len(row)} cells where others have {len(names)}. "
                     "Quote text that holds the separator."
                 )
-            if not (has_header and row == names):  # where files were joined
+            if not (has_header and row == names):  # concatenated files repeat the header
                 yield [row[column] if column < len(row) else "" for column in chosen]
 
     def _of_sheets(self, file: File) -> Iterator[Sequence[Any]]:
@@ -195,12 +223,13 @@ class Fields:
 
 
 def _plain(value: Any, place: str, depth: int = 0) -> Any:
-    """With a string for each number and each gap."""
+    """Return the value with every number and missing value in it turned into a string."""
     if depth > limits.NESTING:
         raise limits.exceeded(place, "the nesting", limits.NESTING, "levels")
     if isinstance(value, list):
         return [_plain(item, place, depth + 1) for item in value]
     if isinstance(value, dict):
         return {str(key): _plain(item, place, depth + 1) for key, item in value.items()}
-    text = records.text(value)
-    return text if text.isascii() else text.encode().decode()  # which refuses half a character
+    if len(text := records.text(value)) > limits.RECORD:
+        raise limits.exceeded(place, "a field", limits.RECORD, "characters")
+    return text if text.isascii() else text.encode().decode()  # encoding refuses a lone surrogate

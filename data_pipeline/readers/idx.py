@@ -1,4 +1,4 @@
-"""The IDX files that MNIST and Fashion-MNIST come in: one of grey images, and one of their classes' numbers."""
+"""Read the IDX files that MNIST and Fashion-MNIST come in: one of greyscale images, and one of their labels."""
 
 import math
 import re
@@ -16,7 +16,7 @@ def is_idx(name: str) -> bool:
 
 
 def read(files: list[File]) -> tuple[np.ndarray, np.ndarray]:
-    """[images, height, width] and [images], from their two files in either order."""
+    """Return the images as [images, height, width] and the labels as [images], from two files in either order."""
     arrays = {array.ndim: array for array in map(_array, files[:2])}
     if len(files) != 2 or arrays.keys() != {1, 3}:
         names = ", ".join(file.name for file in files[:4])

@@ -1,4 +1,4 @@
-"""JSON lines, and JSON that is a list of records, an object around such a list, or an object of columns."""
+"""Read JSON Lines, and JSON that is a list of records, an object around such a list, or an object of columns."""
 
 import json
 import re
@@ -6,33 +6,35 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
-from polyhead.data_pipeline import limits
 from polyhead.data_pipeline.errors import InputError
+from polyhead.data_pipeline.inputs import limits
 from polyhead.data_pipeline.inputs.decoding import chunks
 from polyhead.data_pipeline.inputs.file import File
-from polyhead.data_pipeline.inputs.reading import NoCorpus, Pair, Reading
-from polyhead.data_pipeline.readers import columns, records
+from polyhead.data_pipeline.inputs.reading import NoCorpus, Pair, ReadOptions
+from polyhead.data_pipeline.readers import chat, columns, records
 from polyhead.data_pipeline.readers.table import Table
 
-_SPACE = re.compile(r"[\s\ufeff]*")
+_SPACE = re.compile(r"(?:[\s\ufeff]+|```+[a-zA-Z]*)*+")  # JSON that was copied from a chat stands in a code fence
+_FILLED = re.compile(r"[^\s\ufeff`]")
 _LIST_OF_RECORDS = re.compile(r"\[\s*[\[{\]]")
+_LIST_OF_MESSAGES = re.compile(r'\[\s*\{\s*"(role|from|content|value)"\s*:')
 _DECODER = json.JSONDecoder(strict=False, parse_int=str, parse_float=str)  # a number stays as it was written
-_IsRecord = Callable[[dict[str, Any]], bool]  # of an object that holds a list: else that list holds the records
+_IsRecord = Callable[[dict[str, Any]], bool]  # whether an object with a list is a record, and not a wrapper
 
 
 class _TooLong(InputError):
-    pass
+    """Says that one JSON value exceeds the size limit. It may still be a wrapper whose list can be streamed."""
 
 
 class _Scanner:
-    """JSON values one at a time, from a window on the text."""
+    """Parses JSON values one at a time from a sliding window on the text, so that memory stays bounded."""
 
-    def __init__(self, file: File, reading: Reading) -> None:
+    def __init__(self, file: File, reading: ReadOptions) -> None:
         self._name, self._chunks = file.name, chunks(file, reading)
         self._text, self._at, self._line = "", 0, 1
 
     def _extend(self) -> bool:
-        """Drop what has been read, and at least double the rest."""
+        """Drop what has been parsed, and at least double the rest. Return whether there was more text."""
         more, size = [], 0
         while size <= len(self._text) - self._at and (chunk := next(self._chunks, None)) is not None:
             more.append(chunk)
@@ -47,13 +49,14 @@ class _Scanner:
         return f"{self._name}, line {line:,}"
 
     def peek(self) -> str:
-        """The next character that is no space; none at the end."""
+        """Return the next character that is not white space, or an empty string at the end."""
         while True:
             self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
             if len(self._text) - self._at > 1000 or not self._extend():
                 return self._text[self._at : self._at + 1]
 
     def skip(self, mark: str, *, needed: bool = False) -> bool:
+        """Consume `mark` if it comes next, and return whether it did."""
         found = self.peek() == mark
         if needed and not found:
             raise InputError(f"{self.place()}: the JSON is cut or malformed; {mark!r} is missing.")
@@ -62,6 +65,24 @@ class _Scanner:
 
     def at_list_of_records(self) -> bool:
         return self.peek() == "[" and bool(_LIST_OF_RECORDS.match(self._text, self._at))
+
+    def at_conversation(self) -> bool:
+        """Return whether the next value is one conversation's list of messages, and so one record."""
+        if not _LIST_OF_MESSAGES.match(self._text, self._at):
+            return False
+        try:
+            return bool(chat.messages(self.value(advance=False), paired=False))
+        except _TooLong:
+            return False
+
+    def is_last(self) -> bool:
+        """Return whether only white space follows the next value, which must be within the size limit."""
+        self.value(advance=False)
+        size = _DECODER.raw_decode(self._text, self._at)[1] - self._at
+        while not _FILLED.search(self._text, self._at + size):
+            if len(self._text) - self._at > 2 * limits.RECORD or not self._extend():
+                return True
+        return False
 
     def value(self, *, advance: bool = True) -> Any:
         self.peek()
@@ -92,7 +113,7 @@ class _Scanner:
                 return
 
     def wrapped_items(self) -> Iterator[Any]:
-        """Of the one list of records in an object."""
+        """Yield the items of the one list of records in an object."""
         start, found = self.place(), []
         self.skip("{", needed=True)
         while not self.skip("}"):
@@ -114,7 +135,7 @@ class _Scanner:
             raise limits.exceeded(start, "a value", limits.RECORD, "characters")
 
 
-def read(file: File, reading: Reading) -> Iterator[Pair]:
+def read(file: File, reading: ReadOptions) -> Iterator[Pair]:
     def is_pair(record: dict[str, Any]) -> bool:
         texts = [key for key, value in record.items() if isinstance(value, str)]
         return None not in columns.named(texts, file.name, reading)
@@ -126,10 +147,15 @@ def read(file: File, reading: Reading) -> Iterator[Pair]:
 
 
 def read_values(
-    file: File, reading: Reading, is_record: _IsRecord, *, columnar: bool = True
+    file: File, reading: ReadOptions, is_record: _IsRecord, *, columnar: bool = True
 ) -> tuple[bool, Iterator[Any]]:
-    """Whether the records are objects, not lists; and the records. If `columnar`, a lone object may be a table."""
-    values = _values(_Scanner(file, reading), file.name, is_record, columnar)
+    """Return whether the records are objects rather than lists, and the records.
+
+    If `columnar`, a file's only object may be a table of columns.
+    """
+    values = _values(_Scanner(file, reading), file.name, is_record, columnar, not reading.first_edition)
+    if not reading.first_edition:
+        values = ({"messages": v} if isinstance(v, list) and chat.messages(v) else v for v in values)
     first = next(values, None)
     if not isinstance(first, dict | list):
         raise NoCorpus(f"{file.name} holds no JSON objects or lists.")
@@ -143,32 +169,42 @@ def read_values(
     return isinstance(first, dict), alike()
 
 
-def _values(scanner: _Scanner, name: str, is_record: _IsRecord, columnar: bool) -> Iterator[Any]:
+def _values(scanner: _Scanner, name: str, is_record: _IsRecord, columnar: bool, chats: bool) -> Iterator[Any]:
+    """Yield the file's records. Unless `chats`, a list of messages is taken for a list of records like any other."""
     if scanner.peek() == "{":
-        if _is_wrapper(scanner, name, is_record):
+        if _is_wrapper(scanner, name, is_record, chats):
             yield from scanner.wrapped_items()
         else:
             first = scanner.value()
-            yield from [first] if scanner.peek() or not columnar else _transposed(first, name)
+            is_whole = scanner.peek() or not columnar or (chats and _is_chat(first))
+            yield from [first] if is_whole else _transposed(first, name)
     while scanner.peek():
-        if scanner.at_list_of_records():
+        if scanner.at_list_of_records() and not (chats and scanner.at_conversation()):
             yield from scanner.items()
         elif not scanner.skip(","):
             yield scanner.value()
 
 
-def _is_wrapper(scanner: _Scanner, name: str, is_record: _IsRecord) -> bool:
+def _is_chat(record: dict[str, Any]) -> bool:
+    """Return whether an object has messages with speakers, or a prompt. A list of prompts is a list of records."""
+    has_speakers = any(chat.messages(value, paired=False) for value in record.values())
+    return has_speakers or bool(chat.conversation({k: v for k, v in record.items() if isinstance(v, str)}))
+
+
+def _is_wrapper(scanner: _Scanner, name: str, is_record: _IsRecord, chats: bool) -> bool:
+    """Return whether the next object only wraps the list of records. The first of several objects is a record."""
     try:
         first = scanner.value(advance=False)
     except _TooLong:
         return True
     has_list = any(isinstance(v, list) and v and isinstance(v[0], dict | list) for v in first.values())
-    keys = records.flat(first, name)
-    return has_list and not is_record(keys)
+    if not has_list or is_record(records.flat(first, name)):
+        return False
+    return not chats or (scanner.is_last() and not _is_chat(first))
 
 
 def _transposed(only: dict[str, Any], name: str) -> list[dict[str, Any]]:
-    """A file's only object may hold whole columns: as lists, or keyed by row as pandas writes them."""
+    """Return the records in a file's only object, which may hold columns: as lists, or keyed by row as in pandas."""
     values = list(only.values())
     if len(values) > 1 and all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
         if not all(map(str.isdecimal, values[0])):

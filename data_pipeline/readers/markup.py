@@ -1,4 +1,4 @@
-"""XML, one unit at a time. No DTD is read and no external entity resolved."""
+"""Stream the elements of an XML file one at a time. No DTD is read and no external entity resolved."""
 
 from collections import ChainMap
 from collections.abc import Container, Iterator, Mapping
@@ -8,11 +8,11 @@ from typing import Any
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from polyhead.data_pipeline import limits
 from polyhead.data_pipeline.errors import InputError
+from polyhead.data_pipeline.inputs import limits
 from polyhead.data_pipeline.inputs.decoding import chunks
 from polyhead.data_pipeline.inputs.file import File
-from polyhead.data_pipeline.inputs.reading import Reading
+from polyhead.data_pipeline.inputs.reading import ReadOptions
 
 Unit = tuple[Element, Mapping[str, str]]  # with the attributes of the elements around it; the nearest wins
 
@@ -20,12 +20,14 @@ _LONGEST_ENTITY = 100
 
 
 class _Collector:
+    """Receives expat's events, and builds a tree for each unit: an element that has one of the wanted tags."""
+
     def __init__(self, name: str, tags: Container[str]) -> None:
         self._name, self._tags = name, tags
         self._around: list[ChainMap[str, str]] = [ChainMap()]
         self._tree: TreeBuilder | None = None
         self._inside = 0  # levels within a unit
-        self._size = 0  # of its text, which entities can make longer than its markup
+        self._size = 0  # the length of the unit's text, which entities can make longer than its markup
         self.done: list[Unit] = []
         self.pending = 0  # characters since the last tag outside a unit
         self.parser = parser = expat.ParserCreate()
@@ -79,7 +81,8 @@ class _Collector:
         self._text(html5[f"{name};"])
 
 
-def units(file: File, reading: Reading, tags: Container[str]) -> Iterator[Unit]:
+def units(file: File, reading: ReadOptions, tags: Container[str]) -> Iterator[Unit]:
+    """Yield each element that has one of `tags`, with the attributes of the elements around it."""
     collector, texts = _Collector(file.name, tags), chunks(file, reading)
     for text in chain([next(texts, "").lstrip()], texts, [None]):
         collector.pending += len(text or "")
@@ -97,7 +100,7 @@ def units(file: File, reading: Reading, tags: Container[str]) -> Iterator[Unit]:
 
 
 def text_of(element: Element | None, codes: Container[str] = ()) -> str:
-    """Without inline tags, and without the content of those that hold formatting codes."""
+    """Return the element's text without inline tags, and without the content of the formatting tags in `codes`."""
     if element is None:
         return ""
     pieces = [element.text or ""]

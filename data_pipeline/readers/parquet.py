@@ -1,19 +1,19 @@
-"""Parquet, with plain columns or Hugging Face's nested `translation`."""
+"""Read Parquet files, with plain columns or Hugging Face's nested `translation`."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from polyhead.data_pipeline import limits
 from polyhead.data_pipeline.errors import InputError
-from polyhead.data_pipeline.extras import require
+from polyhead.data_pipeline.imports import require
+from polyhead.data_pipeline.inputs import limits
 from polyhead.data_pipeline.inputs.file import File
-from polyhead.data_pipeline.inputs.reading import Pair, Reading
+from polyhead.data_pipeline.inputs.reading import Pair, ReadOptions
 from polyhead.data_pipeline.readers import records
 
 _BATCH = 128  # rows
 
 
-def read(file: File, reading: Reading) -> Iterator[Pair]:
+def read(file: File, reading: ReadOptions) -> Iterator[Pair]:
     return records.pairs(read_records(file), file.name, reading)
 
 

@@ -1,17 +1,18 @@
-"""Records with keys to pairs: what JSON, Parquet and WebDataset samples share."""
+"""Turn records with keys into pairs, for the readers of JSON, Parquet and WebDataset samples."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
 
-from polyhead.data_pipeline import limits
-from polyhead.data_pipeline.inputs.reading import NoCorpus, Pair, Reading
-from polyhead.data_pipeline.readers import columns
-from polyhead.data_pipeline.readers.table import SAMPLE, Orientation
+from polyhead.data_pipeline.inputs import limits
+from polyhead.data_pipeline.inputs.reading import NoCorpus, Pair, ReadOptions
+from polyhead.data_pipeline.readers import chat, columns
+from polyhead.data_pipeline.readers.orientation import Orientation
+from polyhead.data_pipeline.readers.table import SAMPLE
 
 
 def flat(record: Mapping[Any, Any], place: str, prefix: str = "", depth: int = 0) -> dict[str, Any]:
-    """Nested keys joined with dots, as in `translation.en`."""
+    """Return the record with its nested keys joined by dots, as in `translation.en`."""
     if depth > limits.NESTING:
         raise limits.exceeded(place, "the nesting", limits.NESTING, "levels")
     values = {}
@@ -24,7 +25,7 @@ def flat(record: Mapping[Any, Any], place: str, prefix: str = "", depth: int = 0
 
 
 def text(value: Any) -> str:
-    """A list, such as a document's sentences, is joined with spaces."""
+    """Return a field's value as a string. A list, such as a document's sentences, is joined with spaces."""
     if isinstance(value, str):
         return value
     if isinstance(value, bytes):
@@ -35,11 +36,12 @@ def text(value: Any) -> str:
 
 
 def _size(record: Mapping[str, Any]) -> int:
-    return sum(len(text(value)) + 50 for value in record.values())
+    sizes = (len(repr(v) if isinstance(v, list) and v and isinstance(v[0], dict) else text(v)) for v in record.values())
+    return sum(size + 50 for size in sizes)
 
 
 def sample_of(records: Iterator[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Take the first few, which decide what the keys are."""
+    """Take the first few records, which decide what the keys are."""
     sample, size = [], 0
     for record in islice(records, SAMPLE):
         sample.append(record)
@@ -48,13 +50,18 @@ def sample_of(records: Iterator[dict[str, Any]]) -> list[dict[str, Any]]:
     return sample
 
 
-def pairs(records: Iterable[Mapping[Any, Any]], place: str, reading: Reading) -> Iterator[Pair]:
+def pairs(records: Iterable[Mapping[Any, Any]], place: str, reading: ReadOptions) -> Iterator[Pair]:
+    """Yield each record's source and target, under the keys that the first records suggest."""
     rest = (flat(record, place) for record in records)
     sample = sample_of(rest)
     # A key may change its case from one record to the next.
     names = list({name.casefold(): name for record in reversed(sample) for name in record}.values())[:1000]
     if not names:
         raise NoCorpus(f"{place} is empty.")
+    is_settled = reading.columns or reading.first_edition or columns.name_both_sides(names, reading)
+    if not is_settled and chat.holds_conversations(sample):
+        yield from chat.pairs(sample, rest, place, reading)
+        return
     if (
         len(sample) == 1
         and _size(sample[0]) <= limits.LINE
@@ -72,6 +79,8 @@ def pairs(records: Iterable[Mapping[Any, Any]], place: str, reading: Reading) ->
             own = list(record)
             found = columns.named(own, place, reading)
             source, target = (key if i is None or key in record else own[i] for key, i in zip(keys, found, strict=True))
+            if source not in record and target not in record and not (reading.columns or reading.first_edition):
+                reading.guessed.setdefault(place, f"is read by the keys of its first records, {keys[0]} and {keys[1]}")
         pair = text(record.get(source)), text(record.get(target))
         if by_row is None:
             yield pair

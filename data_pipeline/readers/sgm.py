@@ -1,30 +1,31 @@
-"""WMT's SGM files, one for each side. They are no XML: `&` and `<` stand bare in the text."""
+"""Read WMT's SGM files, one for each side. They are not XML, as `&` and `<` stand unescaped in the text."""
 
 import html
 import io
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
 
-from polyhead.data_pipeline import limits
 from polyhead.data_pipeline.errors import InputError
+from polyhead.data_pipeline.inputs import limits
 from polyhead.data_pipeline.inputs.decoding import line_blocks
 from polyhead.data_pipeline.inputs.file import File
-from polyhead.data_pipeline.inputs.reading import NoCorpus, Pair, Reading
+from polyhead.data_pipeline.inputs.reading import NoCorpus, Pair, ReadOptions
 
 _TAG = re.compile(r"<(/?)(doc|seg|srcset|refset|tstset)(?:\s([^<>]*))?>", re.I)
 _ATTRIBUTE = re.compile(r"""\b(docid|sysid|id)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s/]+))""", re.I)
 _ENTITY = re.compile(r"&(amp|lt|gt|quot|apos|#\d{1,7}|#x[0-9a-fA-F]{1,6});")
 
-_Key = tuple[str, str]  # of a document, and of a segment in it
+_Key = tuple[str, str]  # the ids of a document and of a segment in it
 
 
 def is_sgm(head: str) -> bool:
     return bool(re.match(r"\s*(<[?!][^<>]*>\s*)*<(mteval|srcset|refset|tstset)\b", head, re.I))
 
 
-def read(source: File, target: File, reading: Reading) -> Iterator[Pair]:
-    """Segments are paired by their ids, since the two files may order their documents differently."""
+def read(source: File, target: File, reading: ReadOptions) -> Iterator[Pair]:
+    """Yield the segments paired by their ids, since the two files may order their documents differently."""
     targets = _segments(target, reading)
     ahead: dict[_Key, str] = {}
     for key, text in _segments(source, reading):
@@ -40,7 +41,16 @@ def read(source: File, target: File, reading: Reading) -> Iterator[Pair]:
         raise _unpaired(target, source, key, reading)
 
 
-def _unpaired(has: File, lacks: File, key: _Key, reading: Reading) -> InputError:
+def read_references(source: File, target: File, reading: ReadOptions) -> Iterator[tuple[str, list[str]]]:
+    """Yield each segment with all its references, which are held in memory."""
+    references = defaultdict(list)
+    for key, text in _segments(target, reading, every=True):
+        references[key].append(text)
+    for (key, _), (text, _) in zip(_segments(source, reading), read(source, target, reading), strict=True):
+        yield text, references[key]
+
+
+def _unpaired(has: File, lacks: File, key: _Key, reading: ReadOptions) -> InputError:
     counts = [sum(1 for _ in _segments(file, reading)) for file in (has, lacks)]
     return InputError(
         f"{has.name} has {counts[0]:,} segments and {lacks.name} has {counts[1]:,}, without segment {key[1]} of the "
@@ -48,8 +58,8 @@ def _unpaired(has: File, lacks: File, key: _Key, reading: Reading) -> InputError
     )
 
 
-def _segments(file: File, reading: Reading) -> Iterator[tuple[_Key, str]]:
-    """Of several references, those of the first."""
+def _segments(file: File, reading: ReadOptions, *, every: bool = False) -> Iterator[tuple[_Key, str]]:
+    """Yield each segment's key and text. Of several references only the first is read, unless `every`."""
     document, wanted, in_set, count, number = "", True, False, 0, 0
     systems: dict[str, str] = {}
     segment, text = None, io.StringIO()
@@ -67,7 +77,7 @@ def _segments(file: File, reading: Reading) -> Iterator[tuple[_Key, str]]:
                 closes = "/" * tag[0].endswith("/>")
             elif name == "doc" and not closes:
                 document, system = attributes.get("docid", ""), attributes.get("sysid", "")
-                wanted = systems.setdefault(document, system) == system
+                wanted = every or systems.setdefault(document, system) == system
             elif name.endswith("set"):
                 in_set = not closes
             if closes and segment is not None:

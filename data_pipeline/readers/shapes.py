@@ -1,4 +1,4 @@
-"""Generated images, to try a run without data: noisy shapes of random size and place."""
+"""Generate images of noisy shapes in random sizes and places, to try a run without data."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ _COUNTS, _SIDE = {"train": 2000, "valid": 100, "test": 100}, 28
 
 
 def generate(split: str) -> Iterator[tuple[str, np.ndarray]]:
-    """Each image's class, and its [height, width] of uint8."""
+    """Yield each image's class, and its pixels as [height, width] of uint8."""
     rng = np.random.default_rng(list(_COUNTS).index(split))
     for number in range(_COUNTS[split]):
         middle, radius = _SIDE / 2 + rng.uniform(-3, 3, (2, 1, 1)), rng.uniform(7, 11)

@@ -1,15 +1,16 @@
-"""Rows of cells to pairs, for the formats that may have a title and a header, or neither."""
+"""Turn rows of cells into pairs, for the formats that may have a title, a header, both or neither."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 
-from polyhead.data_pipeline import limits
 from polyhead.data_pipeline.errors import InputError
-from polyhead.data_pipeline.inputs.reading import NoCorpus, Pair, Reading
-from polyhead.data_pipeline.readers import columns
+from polyhead.data_pipeline.inputs import limits
+from polyhead.data_pipeline.inputs.reading import NoCorpus, Pair, ReadOptions
+from polyhead.data_pipeline.readers import chat, columns
+from polyhead.data_pipeline.readers.orientation import Orientation
 
 Row = Sequence[str]
 
@@ -22,20 +23,22 @@ def _filled(row: Row) -> int:
     return sum(1 for cell in row if cell.strip())
 
 
-def named_header(sample: Sequence[Row], place: str, reading: Reading) -> int | None:
-    """The first row that names both sides and has only a title above it."""
+def named_header(sample: Sequence[Row], place: str, reading: ReadOptions) -> int | None:
+    """Return the index of the first row that names both sides and has only a title above it."""
     for number, row in enumerate(sample[:TITLE_ROWS]):
         if len(row) > limits.COLUMNS:
             return None
         wide = sum(_filled(above) >= _filled(row) and not above[0].startswith("#") for above in sample[:number])
-        if wide <= 2 and None not in columns.named(row, place, reading):
+        if wide <= 2 and (chat.is_header(row, reading) or None not in columns.named(row, place, reading)):
             return number
     return None
 
 
 class Table:
-    def __init__(self, rows: Iterable[Row], place: str, reading: Reading, *, ragged: bool = True) -> None:
-        """Unless `ragged`, a row with more cells than the others is an error: its text holds a bare separator."""
+    """Finds a table's header and its source and target columns from the first rows, and iterates over its pairs."""
+
+    def __init__(self, rows: Iterable[Row], place: str, reading: ReadOptions, *, ragged: bool = True) -> None:
+        """Read the first rows. Unless `ragged`, a row with extra cells is an error: it has an unquoted separator."""
         self._place, self._reading, self._ragged = place, reading, ragged or bool(reading.columns)
         self._rows = ((number, row) for number, row in enumerate(rows, 1) if "".join(row).strip())
         head, size = [], 0
@@ -53,12 +56,13 @@ class Table:
         self._names = sample[start] if self.has_header else None
         self._head = head[start + self.has_header :]
         body = [row for _, row in self._head]
-        self._columns = columns.choose(self._names, body, place, reading)
+        self._is_chat = bool(self._names) and chat.is_header(sample[start], reading)
+        self._columns = (0, 0) if self._is_chat else columns.choose(self._names, body, place, reading)
         widths = Counter(map(len, body))
         self._width = len(self._names) if self._names else max(widths, key=widths.__getitem__)
 
     def _start(self, sample: list[Row], numbers: list[int]) -> tuple[int, bool]:
-        """The first row after the title, and whether it is a header."""
+        """Return the index of the first row after the title, and whether that row is a header."""
         reading = replace(self._reading, columns=None) if columns.numbered(self._reading) else self._reading
         if reading.header is not False:
             try:
@@ -77,9 +81,11 @@ class Table:
         # A spreadsheet pads its title with empty cells, so only a blank row below shows that it is no pair.
         return wide if wide and numbers[wide] > numbers[wide - 1] + 1 else start, False
 
-    def _is_header(self, row: Row, body: list[Row], reading: Reading) -> bool:
+    def _is_header(self, row: Row, body: list[Row], reading: ReadOptions) -> bool:
         cells = [cell.strip() for cell in row]
         if all(map(_PLAIN_NAME.fullmatch, cells)) or cells in (["0", "1"], ["", "0", "1"]):
+            return True
+        if columns.are_known(cells, reading.languages) and not reading.first_edition:
             return True
         sides = [i for i in columns.named(row, self._place, reading) if i is not None]
         others = columns.other_languages(row, reading.languages)
@@ -94,10 +100,23 @@ class Table:
         return len(row) > 2 and any(not cells[i].isdecimal() for i in numeric)
 
     def __iter__(self) -> Iterator[Pair]:
-        (source, target), width = self._columns, self._width
-        needed = max(source, target) + 1
-        by_row = columns.of_languages(self._names) if self._names and not self._reading.columns else None
-        orient = Orientation(self._place, self._reading)
+        names, rows = self._names or [], self._body()
+        if self._is_chat:
+            records = (dict(zip(names, row, strict=False)) for row in rows)
+            yield from chat.pairs(list(islice(records, len(self._head))), records, self._place, self._reading)
+            return
+        (source, target), orient = self._columns, Orientation(self._place, self._reading)
+        by_row = None if self._reading.columns else columns.of_languages(names)
+        for row in rows:
+            if by_row is None or len(row) <= max(by_row):
+                yield row[source], row[target]
+            elif pair := orient((row[source], row[target]), row[by_row[0]], row[by_row[1]]):
+                yield pair
+        orient.finish()
+
+    def _body(self) -> Iterator[Row]:
+        """Yield the rows below the header, each with at least the cells that are needed."""
+        width, needed = self._width, self._width if self._is_chat else max(self._columns) + 1
         for number, row in chain(self._head, self._rows):
             if len(row) > width and any(cell.strip() for cell in row[width:]):
                 problem = f"{self._place}, row {number:,} has {len(row)} cells where others have {width}"
@@ -109,41 +128,5 @@ class Table:
                 if len(row) == 1 and row[0].startswith("#"):
                     continue
                 row = [*row, *[""] * (needed - len(row))]
-            if row == self._names:  # where files were joined
-                continue
-            if by_row is None or len(row) <= max(by_row):
-                yield row[source], row[target]
-            elif pair := orient((row[source], row[target]), row[by_row[0]], row[by_row[1]]):
-                yield pair
-        orient.finish()
-
-
-class Orientation:
-    """Turns a pair that states its own languages the way that is wanted, or drops it if they are others."""
-
-    def __init__(self, place: str, reading: Reading) -> None:
-        self._place, self._reading = place, reading
-        self._kept = False
-        self._others: dict[str, None] = {}
-
-    def finish(self) -> None:
-        """Say what was dropped, as an error if that was all."""
-        others, languages = "; ".join(self._others), self._reading.languages
-        if others and not self._kept:
-            raise NoCorpus(f"{self._place} has pairs of {others}, and none of {languages}.")
-        if others:
-            self._reading.warn(f"{self._place}: pairs of {others} are left out, as they are not those of {languages}.")
-
-    def __call__(self, pair: Pair, first: str, second: str) -> Pair | None:
-        languages = self._reading.languages
-        if languages.source == languages.target:
-            return pair
-        sides = [(languages.match(code) or [None])[0] if code.strip() else -1 for code in (first, second)]
-        if None in sides:
-            sides = [(languages.match(languages.code_of(c) or c) or [None])[0] if c else -1 for c in (first, second)]
-        if None in sides or sides[0] == sides[1] != -1:
-            if len(self._others) < 5:
-                self._others[f"{first[:20]!r} and {second[:20]!r}"] = None
-            return None
-        self._kept = True
-        return (pair[1], pair[0]) if sides[0] == 1 or sides[1] == 0 else pair
+            if row != self._names:  # concatenated files repeat the header
+                yield row

@@ -1,4 +1,4 @@
-"""Two aligned text files."""
+"""Read plain text: a pair of line-aligned files, or the lines of one file."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -7,10 +7,10 @@ from pathlib import Path
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.inputs.decoding import line_blocks
 from polyhead.data_pipeline.inputs.file import File
-from polyhead.data_pipeline.inputs.reading import Pair, Reading
+from polyhead.data_pipeline.inputs.reading import Pair, ReadOptions
 
 
-def read(source: File, target: File, reading: Reading) -> Iterator[Pair]:
+def read(source: File, target: File, reading: ReadOptions) -> Iterator[Pair]:
     try:
         yield from zip(*(chain.from_iterable(line_blocks(file, reading)) for file in (source, target)), strict=True)
     except ValueError:
@@ -22,8 +22,8 @@ def read(source: File, target: File, reading: Reading) -> Iterator[Pair]:
             ) from None
 
 
-def _count(file: File, reading: Reading) -> tuple[int, int]:
-    """The lines, and the number of the last that is not blank."""
+def _count(file: File, reading: ReadOptions) -> tuple[int, int]:
+    """Return the number of lines, and the number of the last line that is not blank."""
     count = last = 0
     for lines in line_blocks(file, reading):
         last = next((count + number for number in range(len(lines), 0, -1) if lines[number - 1].strip()), last)
@@ -32,5 +32,5 @@ def _count(file: File, reading: Reading) -> tuple[int, int]:
 
 
 def read_lines(path: Path) -> Iterator[str]:
-    """The lines of a file in UTF-8 or UTF-16, compressed or not, without a BOM or the white space at their ends."""
+    """Yield the lines of a file, compressed or not, without a BOM or the white space at their ends."""
     return map(str.strip, chain.from_iterable(line_blocks(File.at(path))))

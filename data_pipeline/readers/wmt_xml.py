@@ -1,15 +1,20 @@
-"""WMT's XML, of 2021 and later: each document holds its source and its references."""
+"""Read WMT's XML of 2021 and later, in which each document holds its source and its references."""
 
 from collections.abc import Iterator
 
 from polyhead.data_pipeline.inputs.file import File
-from polyhead.data_pipeline.inputs.reading import NoCorpus, Pair, Reading
+from polyhead.data_pipeline.inputs.reading import NoCorpus, Pair, ReadOptions
 from polyhead.data_pipeline.readers.markup import text_of, units
-from polyhead.data_pipeline.readers.table import Orientation
+from polyhead.data_pipeline.readers.orientation import Orientation
 
 
-def read(file: File, reading: Reading) -> Iterator[Pair]:
-    """With each segment's first reference. As in sacreBLEU, test suites and segments without one are left out."""
+def read(file: File, reading: ReadOptions) -> Iterator[Pair]:
+    """Yield each segment with its first reference."""
+    return ((source, references[0]) for source, references in read_references(file, reading))
+
+
+def read_references(file: File, reading: ReadOptions) -> Iterator[tuple[str, list[str]]]:
+    """Yield each segment with all its references. As in sacreBLEU, test suites and segments without one are skipped."""
     orient, found = Orientation(file.name, reading), False
     for document, _ in units(file, reading, {"doc"}):
         source = document.find("src")
@@ -20,12 +25,12 @@ def read(file: File, reading: Reading) -> Iterator[Pair]:
             for reference in document.iterfind("ref")
         ]
         for segment in source.iter("seg"):
-            for language, texts in references:
-                text = texts.get(segment.get("id"))
-                if text and (pair := orient((text_of(segment), text), source.get("lang", ""), language)):
-                    found = True
-                    yield pair
-                    break
+            stated = ((texts.get(segment.get("id")), language) for language, texts in references)
+            turned = (orient((text_of(segment), text), source.get("lang", ""), code) for text, code in stated if text)
+            if pairs := list(filter(None, turned)):
+                found = True
+                # Read backwards, the first reference is the source, and the source its only reference.
+                yield pairs[0][0], [reference for text, reference in pairs if text == pairs[0][0]]
     orient.finish()
     if not found:
         raise NoCorpus(f"{file.name} has no segment with a reference, in {reading.languages}.")

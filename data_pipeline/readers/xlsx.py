@@ -1,4 +1,4 @@
-"""Excel workbooks: every visible sheet that holds pairs."""
+"""Read the pairs in the visible sheets of an Excel workbook."""
 
 import re
 import warnings
@@ -7,22 +7,22 @@ from contextlib import contextmanager
 from typing import Any
 
 from polyhead.data_pipeline.errors import Failure, InputError
-from polyhead.data_pipeline.extras import require
+from polyhead.data_pipeline.imports import require
 from polyhead.data_pipeline.inputs.archives import open_zip
 from polyhead.data_pipeline.inputs.file import File
 from polyhead.data_pipeline.inputs.naming import is_note
-from polyhead.data_pipeline.inputs.reading import NoCorpus, Pair, Reading
+from polyhead.data_pipeline.inputs.reading import NoCorpus, Pair, ReadOptions
 from polyhead.data_pipeline.readers.table import Row, Table
 
-_LAST_ROW = 1 << 20  # Excel's own
-_ESCAPE = re.compile("_x(00[01][0-9A-Fa-f]|005[Ff])_")  # of control characters
+_LAST_ROW = 1 << 20  # Excel's own limit
+_ESCAPE = re.compile("_x(00[01][0-9A-Fa-f]|005[Ff])_")  # how Excel writes control characters
 
 
 def is_workbook(archive: File) -> bool:
     return "xl/workbook.xml" in open_zip(archive).namelist()
 
 
-def read(file: File, reading: Reading) -> Iterator[Pair]:
+def read(file: File, reading: ReadOptions) -> Iterator[Pair]:
     with open_sheets(file) as sheets:
         tables, problems = {}, []
         for title, (place, rows) in sheets.items():
@@ -42,7 +42,7 @@ def read(file: File, reading: Reading) -> Iterator[Pair]:
 
 @contextmanager
 def open_sheets(file: File) -> Iterator[dict[str, tuple[str, Iterator[Row]]]]:
-    """By title, each visible sheet's name in a message and its rows."""
+    """Open the visible sheets, and map each title to the sheet's name in messages and its rows."""
     openpyxl = require("openpyxl", "formats")
     warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions
     with file.seekable() as stream:

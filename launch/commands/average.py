@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from polyhead.data_pipeline.errors import InputError
-from polyhead.launch.commands import flags
-from polyhead.launch.commands.outputs import check_free, output_folder
+from polyhead.launch.console import flags
+from polyhead.launch.console.outputs import check_free, output_folder
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,8 @@ def main(arguments: Sequence[str]) -> int:
     if options.last < 1:
         raise InputError("--last must be 1 or more.")
     check_free(options.output)
-    from polyhead.train import checkpoint, model_folder
+    options.run = options.run.expanduser()
+    from polyhead.train.storage import checkpoint, model_folder
 
     folders = model_folder.checkpoint_folders(options.run)
     if not folders:
@@ -34,9 +35,9 @@ def main(arguments: Sequence[str]) -> int:
             f"{', '.join(map(str, folders))}. Training keeps as many as checkpoint.keep_last says."
         )
     steps = list(folders)[-options.last :]
-    mean = checkpoint.average([folders[step] for step in steps])
+    mean = checkpoint.average(options.run, steps)
     stored = model_folder.StoredModel.load(folders[steps[-1]], tasks=None)
     with output_folder(options.output) as folder:
-        model_folder.save_model(folder, stored.description, mean, stored.vocabulary)
+        model_folder.save_model(folder, stored.metadata, mean, stored.vocabulary)
     log.info("%s is the average of steps %s", options.output, ", ".join(map(str, steps)))
     return 0

@@ -1,22 +1,21 @@
-"""Give the class of each image file, or of each text. There is one line out for each, in their order."""
+"""Predict the class of each image file, or of each text. It prints one line for each input, in their order."""
 
 import argparse
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from polyhead.data_pipeline.config import Entry, default_cache
 from polyhead.data_pipeline.errors import InputError
-from polyhead.data_pipeline.settings import Entry, default_cache
-from polyhead.launch.commands import flags, inputs, ranking
-from polyhead.launch.commands.outputs import output_file
+from polyhead.launch.console import flags, inputs, ranking
+from polyhead.launch.console.outputs import output_file
+from polyhead.train.inference.limits import LONGEST_LINE
+from polyhead.train.inference.lines import windows
 
 if TYPE_CHECKING:
-    from polyhead.train.classifying import Classifying
+    from polyhead.train.inference.classify import StoredClassifier
 
-_AT_ONCE = 1000  # texts
-
-Results = Iterator[tuple[dict[str, str], Any]]  # what to say of each input, and its logits
+Results = Iterator[tuple[dict[str, str], Any]]  # for each input, the fields that identify it and its logits
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -29,23 +28,24 @@ def main(arguments: Sequence[str]) -> int:
     add("--header", action=argparse.BooleanOptionalAction, help="(default: a table has one if columns go by name)")
     add("-o", "--output", type=Path, metavar="FILE", help="written whole (default: stdout)")
     ranking.add_flags(parser, top=1)
+    flags.add_precision(parser)
     options = parser.parse_intermixed_args(arguments)
-    from polyhead.train.classifying import IMAGES, Classifying
-    from polyhead.train.translating.models import find_device
+    from polyhead.train.devices import find_device
+    from polyhead.train.inference.classify import IMAGES, StoredClassifier
 
-    classifying = Classifying(options.model, find_device(options.device))
-    results = (_of_images if classifying.about.task == IMAGES else _of_texts)(classifying, options)
+    classifier = StoredClassifier(options.model, find_device(options.device), options.precision)
+    results = (_classify_images if classifier.metadata.task == IMAGES else _classify_texts)(classifier, options)
     with output_file(options.output, options.files) as output:
         for about, logits in results:
-            found = ranking.best(logits, options.top, classifying.classes.__getitem__)
+            found = ranking.best(logits, options.top, classifier.classes.__getitem__)
             output.write(ranking.line(about, "label", found, options.json))
             output.flush()
     return 0
 
 
-def _of_images(classifying: "Classifying", options: argparse.Namespace) -> Results:
-    from polyhead.data_pipeline.images import is_image
+def _classify_images(classifier: "StoredClassifier", options: argparse.Namespace) -> Results:
     from polyhead.data_pipeline.inputs.naming import is_hidden
+    from polyhead.data_pipeline.transforms.images import is_image
 
     if options.text or options.columns or not options.files:
         raise InputError(f"{options.model} classifies images. Name their files or folders.")
@@ -55,21 +55,20 @@ def _of_images(classifying: "Classifying", options: argparse.Namespace) -> Resul
         if not (found := [inner for inner in within if is_image(inner.name)] if path.is_dir() else [path]):
             raise InputError(f"the folder {path} holds no images.")
         paths += found
-    return zip(({"file": str(path)} for path in paths), classifying.images(paths), strict=True)
+    return zip(({"file": str(path)} for path in paths), classifier.images(paths), strict=True)
 
 
-def _of_texts(classifying: "Classifying", options: argparse.Namespace) -> Results:
-    rows = _rows(options, classifying.about.facts.get("columns"))
-    for first in rows:
-        if first is not None:  # else the input has gone quiet, and waits for its answers
-            some = [first, *islice(iter(lambda: next(rows, None), None), _AT_ONCE - 1)]
-            yield from (({}, logits) for logits in classifying.texts(some))
+def _classify_texts(classifier: "StoredClassifier", options: argparse.Namespace) -> Results:
+    rows = _rows(options, classifier.metadata.facts.get("columns"))
+    for some in windows(rows, lambda row: sum(map(len, row))):
+        yield from (({}, logits) for logits in classifier.texts(some))
 
 
 def _rows(options: argparse.Namespace, trained_on: list[str] | None) -> Iterator[Sequence[str] | None]:
-    from polyhead.data_pipeline.images import is_image
+    """Yield each input as a row of one or two texts, from `--text`, the files or stdin. None marks a pause."""
     from polyhead.data_pipeline.kinds.labelled import TEXT_NAMES
     from polyhead.data_pipeline.readers.fields import Fields
+    from polyhead.data_pipeline.transforms.images import is_image
 
     chosen = options.columns.split(",") if options.columns else None
     if chosen and len(chosen) > 2:
@@ -77,6 +76,9 @@ def _rows(options: argparse.Namespace, trained_on: list[str] | None) -> Iterator
     count = len(chosen or trained_on or [TEXT_NAMES])
     for line in options.text or ([] if options.files else inputs.lines_and_pauses(None)):
         row = None if line is None else line.encode(errors="replace").decode().split("\t", count - 1)
+        if row and line and len(row) < count and len(line) > LONGEST_LINE:
+            yield None  # The texts so far are answered first.
+            raise InputError(f"the first text of a pair has over {LONGEST_LINE:,} characters, which is the limit.")
         if row and line and len(row) < count:
             raise InputError(f"{options.model} classifies pairs of texts. Put a tab between the two.")
         yield row

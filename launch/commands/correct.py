@@ -4,8 +4,9 @@ import argparse
 from collections.abc import Sequence
 from typing import cast
 
-from polyhead.launch.commands import flags, inputs
-from polyhead.launch.commands.answers import numbered, write_answers
+from polyhead.launch.console import flags, inputs
+from polyhead.launch.console.outputs import numbered, write_answers
+from polyhead.train.inference.lines import refusals_last
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -14,13 +15,15 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--margin", type=float, metavar="M", help="higher makes fewer edits (default: task.margin)")
     flags.add_search(parser)
     options = parser.parse_intermixed_args(arguments)
-    from polyhead.launch.commands.loading import load
-    from polyhead.train.translating.correcting import Correcting
+    from polyhead.launch.console.loading import load_text_to_text
+    from polyhead.train.inference.rewriters import Corrector
 
-    correcting = cast(Correcting, load(options.models, options.device, "grammar_correction"))
+    model = load_text_to_text(options.models, options.device, "grammar_correction", precision=options.precision)
+    corrector = cast(Corrector, model)
     if options.margin is not None:
-        correcting.margin = options.margin
-    checked = correcting.options(**flags.search_options(options))
+        corrector.margin = options.margin
+    checked = corrector.options(**flags.search_options(options))
     lines = numbered(inputs.lines_and_pauses(options.input))
-    write_answers(correcting.answers(lines, checked), options.output, [options.input])
+    with refusals_last(corrector.answers(lines, checked)) as answers:
+        write_answers(answers, options.output, [options.input])
     return 0

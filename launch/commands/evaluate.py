@@ -6,49 +6,53 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from polyhead.data_pipeline.errors import InputError
-from polyhead.launch.commands import flags, inputs
-from polyhead.launch.commands.outputs import output_file
-from polyhead.train.scoring import languages, paper, rewrites
-from polyhead.train.scoring.metrics import NAMES, RESAMPLES, Scorer, signature_key
-from polyhead.train.translating.lines import Line, warned
+from polyhead.launch import segments
+from polyhead.launch.console import corpus_flags, flags
+from polyhead.launch.console.outputs import output_file
+from polyhead.launch.corpora import Context
+from polyhead.launch.segments import Text
+from polyhead.train.inference.evaluator import METRICS, Evaluator
+from polyhead.train.scoring import paper, rewrites
+from polyhead.train.scoring.metrics import NAMES, RESAMPLES, signature_key
 
 
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
     _check(options)
-    sources, outputs, references = _read(options)
-    language, metrics, facts = options.target_lang, options.metrics, {}
+    model = None
     if options.models:
-        from polyhead.launch.commands.loading import load
+        from polyhead.launch.console.loading import load_text_to_text
 
-        answering = load(options.models, options.device)
-        search, about = answering.options(**flags.search_options(options)), answering.description
-        language, metrics = language or about.target_lang, metrics or rewrites.BY_TASK.get(about.task)
-        facts = {"train_batch_tokens": about.batch_tokens, **search.model_dump(include={"beam", "alpha", "penalty"})}
-    metrics = metrics or list(NAMES)
-    language = languages.resolve(language, options.reference[0], [some[0] for some in references])
-    # sacreBLEU wants as many references for every line, and a repeated one changes none of its scores.
-    columns = [[some[min(n, len(some) - 1)] for some in references] for n in range(max(map(len, references)))]
-    scorer = Scorer(columns, language, metrics, options.tokenize)
-    rewrites.check(metrics)
-    if options.models:
-        with output_file(options.output, [options.source, *options.reference]) as output:
-            answers = warned(answering.answers((Line(*line) for line in enumerate(sources or [], 1)), search))
-            shown = tqdm(answers, total=len(references), unit=" lines", delay=2, disable=None, leave=False)
-            outputs = [answer.translations[0].text for answer in shown]
+        model = load_text_to_text(options.models, options.device, **flags.engine_options(options))
+    found = _read(options, model and model.metadata)
+    evaluator = Evaluator(
+        found.references,
+        found.name,
+        metrics=options.metrics,
+        language=found.language,
+        tokenize=options.tokenize,
+        model=model,
+        search=flags.search_options(options),
+        precision=options.precision,
+        engine=options.engine,
+        shortlist=bool(options.shortlist),
+    )
+    sources, outputs = found.sources, found.outputs[0] if found.outputs else []
+    probed = evaluator.robustness(sources or []) if options.robustness else None
+    if model:
+        with output_file(options.output, found.files) as output:
+            outputs = evaluator.decode(sources or [])
             output.write("".join(line + "\n" for line in outputs if options.output).encode())
 
-    scores = rewrites.scores(metrics, sources, outputs, references, language) | {"sentences": len(outputs)}
-    if of_translations := any(name in metrics for name in NAMES):
-        scores |= scorer.details(outputs)
-    if "bleu" in scores:
-        scores["paper_bleu"] = paper.paper_bleu(outputs, columns, language)
-        scores["paper_test_set"] = paper.paper_test_set(columns[0])
-    scores |= facts
+    scores = evaluator.scores(sources, outputs)
+    of_translations = any(name in scores for name in NAMES)
     lines = [*rewrites.describe(scores), *(_describe(scores) if of_translations else [f"\n{len(outputs):,} texts"])]
+    if probed:
+        from polyhead.train.scoring.robustness import describe
+
+        scores["robustness"] = probed
+        lines += ["", *describe(probed)]
     print(json.dumps(scores) if options.json else "\n".join(lines))
     return 0
 
@@ -59,44 +63,50 @@ def _parser() -> argparse.ArgumentParser:
     add("models", nargs="*", metavar="MODEL", help=f"{flags.MODEL_HELP}; several make an ensemble")
     add("--source", type=Path, metavar="FILE", help="what MODEL reads; beside --hypothesis, for GLEU and ROUGE")
     add("--hypothesis", type=Path, metavar="FILE", help="finished outputs, instead of MODEL; - is stdin")
-    add("--reference", type=Path, nargs="+", action="extend", required=True, metavar="FILE", help="one or several")
+    add("--reference", type=Path, nargs="+", action="extend", metavar="FILE", help="one or several")
     add("--source-field", metavar="NAME", help="read this field of --source, which is CSV, JSON, Parquet or the like")
     add("--reference-field", metavar="NAME", help="the same for --reference; a list holds several references")
+    add("--hypothesis-field", metavar="NAME", help="the same for --hypothesis")
     add("-o", "--output", type=Path, metavar="FILE", help="keep MODEL's outputs here")
-    flags.add_scoring(parser, [*NAMES, *rewrites.METRICS], "those of MODEL's task, else bleu,chrf,ter")
-    flags.add_search(parser)
+    add("--robustness", action="store_true", help="also show how MODEL copes with capitals, typos, URLs and the like")
+    flags.add_scoring(parser, METRICS, "those of MODEL's task, else bleu,chrf,ter")
+    corpus_flags.add_reading(parser)
+    flags.add_search(parser, engines=True)
     return parser
 
 
 def _check(options: argparse.Namespace) -> None:
-    metrics = set(options.metrics or ())
+    """Refuse flags that do not go together."""
+    if options.test and (options.source or options.reference or options.source_field or options.reference_field):
+        raise InputError("--test holds the sources and the references, so leave out --source and --reference.")
+    if not (options.test or options.reference):
+        raise InputError("give the references, as --test CORPUS or as --reference FILE.")
+    metrics, has_source = set(options.metrics or ()), bool(options.source or options.test)
     needless = options.source and not options.models and not metrics & {"gleu", "rouge"}
-    if needless or (options.models and not options.source) or bool(options.models) == bool(options.hypothesis):
+    if needless or (options.models and not has_source) or bool(options.models) == bool(options.hypothesis):
         hint = " Only --metrics gleu and rouge take both files." if needless and options.hypothesis else ""
-        raise InputError(f"give either MODEL and --source FILE, or --hypothesis FILE.{hint}")
-    if "gleu" in metrics and not options.source:
+        raise InputError(f"give either MODEL and --source FILE or --test CORPUS, or --hypothesis FILE.{hint}")
+    if "gleu" in metrics and not has_source:
         raise InputError("GLEU charges for mistakes that were left in, so it needs the uncorrected text as --source.")
+    if options.robustness and not options.models:
+        raise InputError("--robustness translates changed sources, so it needs a MODEL.")
     if options.hypothesis and (options.output or set(flags.search_options(options).values()) != {None}):
         raise InputError("the flags of the search and -o need a MODEL, and --hypothesis is translated already.")
 
 
-def _read(options: argparse.Namespace) -> tuple[list[str] | None, list[str], list[list[str]]]:
-    """The sources, the finished outputs, and each one's references."""
-    named = [(options.source, "source"), (options.hypothesis, ""), *((path, "reference") for path in options.reference)]
-    files = []
-    for path, side in named:
-        field = getattr(options, f"{side}_field", None)
-        if path and field:
-            files.append(list(inputs.field_values(path, [field], f"--{side}-field")))
-        elif path:
-            files.append([[line] for line in inputs.whole_lines(path)])
-    inputs.check_aligned([path for path, _ in named if path], files)
-    sources = [" ".join(parts) for parts in files.pop(0)] if options.source else None
-    outputs = [line for (line,) in files.pop(0)] if options.hypothesis else []
-    return sources, outputs, [[text for some in row for text in some] for row in zip(*files, strict=True)]
+def _read(options: argparse.Namespace, metadata: Any) -> segments.Segments:
+    model = Path(options.models[0]) if options.models else None
+    return segments.read(
+        Context(**corpus_flags.reading_options(options), metrics=options.metrics or (), model=model, metadata=metadata),
+        options.test,
+        options.source and Text.at(options.source, options.source_field),
+        [Text.at(path, options.reference_field) for path in options.reference or ()],
+        [Text.at(options.hypothesis, options.hypothesis_field)] if options.hypothesis else [],
+    )
 
 
 def _describe(scores: dict[str, Any]) -> Iterator[str]:
+    """Yield the lines that show BLEU, chrF and TER with their signatures, and by sentence length."""
     names = [name for name in NAMES if name in scores]
     for name in names:
         yield f"{NAMES[name]:5}{scores[name]:6.2f} ± {scores[f'{name}_ci']:<6.2f}{scores[signature_key(name)]}"
@@ -109,6 +119,9 @@ def _describe(scores: dict[str, Any]) -> Iterator[str]:
         )
     if "beam" in scores:
         yield f"beam {scores['beam']}, {scores['penalty']} length penalty with alpha {scores['alpha']:g}"
+    if "engine" in scores:
+        listed = ", with a shortlist" * ("shortlist" in scores)
+        yield f"decoded by {scores['engine']} in {scores.get('precision', 'fp32')}{listed}"
     if tokens := scores.get("train_batch_tokens"):
         yield f"training batch size {tokens:,} target tokens; the paper's was {paper.BATCH_TOKENS:,}"
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from polyhead.data_pipeline.errors import InputError
-from polyhead.launch.commands import flags
-from polyhead.launch.commands.outputs import check_free, output_folder
+from polyhead.launch.console import flags
+from polyhead.launch.console.outputs import check_free, output_folder
 
 log = logging.getLogger(__name__)
 
@@ -22,20 +22,20 @@ def main(arguments: Sequence[str]) -> int:
     flags.add_output(parser, "DIR")
     options = parser.parse_args(arguments)
     check_free(options.output)
-    from polyhead.train.model_folder import StoredModel, find_model
     from polyhead.train.models.seq2seq import Seq2Seq
-    from polyhead.train.run_folder import RunFolder
+    from polyhead.train.storage.final_model import scores_of
+    from polyhead.train.storage.model_folder import StoredModel, find_model
 
-    source = find_model(options.model.expanduser()).resolve()
-    results = RunFolder(source.parent).results() if source.name == "model" else None  # they score no other folder
-    stored = StoredModel.load(options.model, tasks=None)
+    source = find_model(options.model.expanduser())
+    stored = StoredModel.load(source, tasks=None)
+    results = scores_of(source)
     if options.format == "ctranslate2" and not isinstance(stored.model, Seq2Seq):
-        task = stored.description.task
+        task = stored.metadata.task
         raise InputError(
             f"the export to CTranslate2 takes encoder-decoders, and {options.model} is for the task {task}."
         )
     exporter = importlib.import_module(f"polyhead.train.exchange.to_{options.format}")
     with output_folder(options.output) as folder:
-        exporter.export(stored, folder, options.precision, results or {})
+        exporter.export(stored, folder, options.precision, results)
     log.info("%s shows how to use the export", options.output / "README.md")
     return 0

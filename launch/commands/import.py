@@ -4,8 +4,8 @@ import argparse
 import logging
 from collections.abc import Sequence
 
-from polyhead.launch.commands import flags
-from polyhead.launch.commands.outputs import check_free, output_folder
+from polyhead.launch.console import flags
+from polyhead.launch.console.outputs import check_free, output_folder
 
 log = logging.getLogger(__name__)
 
@@ -20,17 +20,17 @@ def main(arguments: Sequence[str]) -> int:
     check_free(options.output)
     from polyhead.train.exchange import from_huggingface
     from polyhead.train.exchange.hub import Repository
-    from polyhead.train.model_folder import save_model
+    from polyhead.train.storage.model_folder import save_model
 
     stored = from_huggingface.read(Repository(options.name))
     languages = {key: value for key in ("source_lang", "target_lang") if (value := getattr(options, key))}
-    about = stored.description.model_copy(update=languages)
+    metadata = stored.metadata.model_copy(update=languages)
     with output_folder(options.output) as folder:
-        save_model(folder, about, stored.model.state_dict(), stored.vocabulary)
-    if about.task != "translation":
-        log.info("%s is a model for the task %s", options.output, about.task)
-    elif "und" in (about.source_lang, about.target_lang):
+        save_model(folder, metadata, stored.model.state_dict(), stored.vocabulary)
+    if metadata.task != "translation":
+        log.info("%s is a model for the task %s", options.output, metadata.task)
+    elif "und" in (metadata.source_lang, metadata.target_lang):
         log.warning("the model does not name its languages; give --source-lang and --target-lang for the right BLEU")
     else:
-        log.info("%s translates %s to %s", options.output, about.source_lang, about.target_lang)
+        log.info("%s translates %s to %s", options.output, metadata.source_lang, metadata.target_lang)
     return 0

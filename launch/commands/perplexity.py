@@ -1,11 +1,12 @@
-"""Score a language model on a text: perplexity and bits a byte."""
+"""Score a language model on a text, by perplexity and bits per byte."""
 
 import argparse
 import json
 from collections.abc import Sequence
 
 from polyhead.data_pipeline.errors import InputError
-from polyhead.launch.commands import flags
+from polyhead.launch.console import flags
+from polyhead.train.inference.limits import LONGEST_MEMORY
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -18,13 +19,14 @@ def main(arguments: Sequence[str]) -> int:
     add("--memory", type=int, metavar="N", help="the tokens that Transformer-XL remembers (default: the model's)")
     add("--json", action="store_true", help="print one JSON object")
     add("--device", metavar="D", help=flags.DEVICE_HELP)
+    flags.add_precision(parser)
     options = parser.parse_args(arguments)
+    from polyhead.data_pipeline.config import Entry, default_cache
     from polyhead.data_pipeline.examples import Examples
     from polyhead.data_pipeline.kinds.documents import read_documents, windows
-    from polyhead.data_pipeline.settings import Entry, default_cache
-    from polyhead.launch.commands.language_model import load
+    from polyhead.launch.console.loading import load_language_model
 
-    task, model = load(options.model, options.device)
+    task, model = load_language_model(options.model, options.device, precision=options.precision)
     if options.memory is not None:
         if options.memory < 0 or not hasattr(task, "with_memory"):
             raise InputError("--memory must be 0 or more, and needs a model for the task transformer_xl.")
@@ -36,6 +38,8 @@ def main(arguments: Sequence[str]) -> int:
     if not (parts := list(windows(documents, task.vocabulary, task.facts["context"]))):
         raise InputError(f"{options.text} holds no text.")
     text = Examples.join(parts)
+    if min(options.memory or 0, len(text["tokens"].tokens)) > LONGEST_MEMORY:
+        raise InputError(f"--memory can be at most {LONGEST_MEMORY:,} for a text that has more tokens than that.")
     scores = task.scores(text, *task.losses(model, text, 0.0).tolist())
     print(json.dumps(scores) if options.json else task.options.show(scores))
     return 0

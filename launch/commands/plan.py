@@ -1,37 +1,49 @@
-"""Estimate a run's size, memory and time. Trains nothing and writes nothing."""
+"""Estimate a run's size, memory and time. It trains nothing and writes nothing."""
 
 import json
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from polyhead.data_pipeline.errors import InputError
-from polyhead.launch import composition
+from polyhead.launch.config import load_config, overrides_parser
 from polyhead.train.auto import hardware
-from polyhead.train.auto.choosing import settle
+from polyhead.train.auto.resolve import resolve_auto
 from polyhead.train.config import Config
 from polyhead.train.devices import GPUS
-from polyhead.train.plan import Plan, make_plan
+from polyhead.train.trainer.plan import Plan, make_plan
+from polyhead.train.trainer.step_time import Cluster
+
+log = logging.getLogger(__name__)
 
 
 def main(arguments: Sequence[str]) -> int:
-    parser = composition.parser("plan", __doc__)
+    parser = overrides_parser("plan", __doc__)
     parser.add_argument("--device", type=str.lower, choices=GPUS, help="a GPU to plan for (default: this machine)")
     parser.add_argument("--ranks", type=int, default=1, metavar="N", help="the number of ranks (default: 1)")
+    parser.add_argument("--ranks-per-node", type=int, default=8, metavar="N", help="(default: 8)")
+    between = "gigabytes a second that a node can send to the others (default: 10, as on 100 Gbit)"
+    parser.add_argument("--bandwidth", type=float, default=10.0, metavar="GB/S", help=between)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.parse_intermixed_args(arguments)
-    if options.ranks < 1:
-        raise InputError("--ranks must be 1 or more.")
-    config = composition.load_config(options.overrides)
-    if config.is_open:
-        config = settle(config, hardware.planned(config, options.device, options.ranks), download=False)
-    plan = make_plan(config, options.device, options.ranks)
-    print(json.dumps(asdict(plan)) if options.json else "\n".join(_describe(plan, config, options.ranks)))
+    if options.ranks < 1 or options.ranks_per_node < 1:
+        raise InputError(f"--ranks{'-per-node' * (options.ranks >= 1)} must be 1 or more.")
+    if not options.bandwidth > 0:
+        raise InputError("--bandwidth must be above 0.")
+    cluster = Cluster(options.ranks, options.ranks_per_node, 1e9 * options.bandwidth)
+    config = load_config(options.overrides)
+    if config.has_auto:
+        config = resolve_auto(config, hardware.planned(config, options.device, options.ranks), download=False)
+    plan = make_plan(config, options.device, cluster)
+    if not plan.device.startswith("CPU") and (warning := config.small_batch_warning(options.ranks)):
+        log.warning(warning)
+    print(json.dumps(asdict(plan)) if options.json else "\n".join(_describe(plan, config, cluster)))
     return 0
 
 
-def _describe(plan: Plan, config: Config, ranks: int) -> Iterator[str]:
+def _describe(plan: Plan, config: Config, cluster: Cluster) -> Iterator[str]:
     tokens = {"target": "target tokens", "tokens": "tokens"}.get(config.data.counted, config.data.unit)
-    yield f"device          {ranks} x {plan.device}"
+    yield f"device          {cluster.ranks} x {plan.device}"
     yield f"parameters      {plan.parameters:,}"
     yield f"a step          {config.train.batch_tokens:,} {tokens}, {plan.step_flops:.2e} FLOPs"
     yield f"micro-batch     {plan.micro_batch_tokens:,} {tokens.removeprefix('target ')}"
@@ -40,9 +52,15 @@ def _describe(plan: Plan, config: Config, ranks: int) -> Iterator[str]:
     for stage, needed in plan.memory.items():
         notes = ["chosen"] * (stage == config.zero.stage) + ["does not fit"] * (needed > plan.capacity)
         yield f"memory, ZeRO {stage}  {needed / 1e9:.2f} GB a rank" + "".join(f", {note}" for note in notes)
-    how = ("timed here" if plan.timed else "calculated") + (", without communication" if ranks > 1 else "")
+    how = "timed here" if plan.timed else "calculated"
     speed = config.train.batch_tokens / plan.step_seconds
     yield f"step time       {plan.step_seconds:.3g} s, {speed:,.0f} {tokens}/s ({how})"
+    if cluster.ranks > 1:
+        nodes = -(-cluster.ranks // cluster.ranks_per_node)
+        network = f"{cluster.bandwidth / 1e9:g} GB/s between {nodes:,} nodes" if nodes > 1 else "within one node"
+        yield f"  network       {plan.communication_seconds / plan.step_seconds:.0%} of it is spent waiting ({network})"
+    if not plan.device.startswith("CPU"):
+        yield f"  host          {plan.host_seconds / plan.step_seconds:.0%} of it is spent waiting"
     minutes = plan.steps * plan.step_seconds / 60
     total = f"{minutes:,.1f} minutes" if minutes < 120 else f"{minutes / 60:,.1f} hours"
     yield f"the run         {plan.steps:,} steps, {plan.steps * plan.step_flops:.2e} FLOPs, {total}"

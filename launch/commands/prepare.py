@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 
 from polyhead.data_pipeline.errors import InputError
-from polyhead.launch import composition
+from polyhead.launch.config import load_config, overrides_parser
 
 
 def main(arguments: Sequence[str]) -> int:
-    parser = composition.parser("prepare", __doc__)
+    parser = overrides_parser("prepare", __doc__)
     parser.add_argument(
         "--part",
         metavar="I/N",
@@ -18,13 +18,21 @@ def main(arguments: Sequence[str]) -> int:
     part = re.fullmatch(r"(\d{1,9})/(\d{1,9})", options.part or "")
     if options.part is not None and not (part and int(part[1]) < int(part[2])):
         raise InputError(f"--part {options.part} is impossible: it should be I/N, with I from 0 to N - 1.")
-    config = composition.load_config(options.overrides)
-    from polyhead.data_pipeline.manifest import Manifest
-    from polyhead.data_pipeline.prepare import Preparation
-    from polyhead.data_pipeline.summary import summary
-    from polyhead.train.auto.choosing import settle
+    config = load_config(options.overrides)
+    from polyhead.data_pipeline.prepare.preparation import Preparation
+    from polyhead.data_pipeline.prepare.summary import summary
+    from polyhead.data_pipeline.shards.manifest import Manifest
+    from polyhead.train.auto.resolve import resolve_auto
+    from polyhead.train.storage.run_folder import RunFolder
 
-    preparation = Preparation(settle(config, None).data)
+    config, run = resolve_auto(config, None), RunFolder(config.run.path)
+    data = run.data_config(config)
+    preparation = Preparation(data)
+    if data.edition != config.data.edition:
+        try:
+            run.check(config, preparation.origin)
+        except InputError:  # The shards are not for the older run in run.dir, so its reading rules do not apply.
+            preparation = Preparation(config.data)
     if part:
         preparation.run_part(int(part[1]), int(part[2]))
     else:

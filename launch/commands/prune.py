@@ -1,7 +1,7 @@
 """Remove a model's least useful attention heads, and report what each head does.
 
-It learns a gate for each head, cuts out the closed ones, and trains the smaller model on. The same command again
-continues. Settings such as train.max_steps=N hold for both phases.
+It learns a gate for each head, cuts out the closed ones, and fine-tunes the smaller model. Running the same command
+again resumes it. Settings such as train.max_steps=N hold for both phases.
 """
 
 import argparse
@@ -10,15 +10,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from polyhead.data_pipeline.atomic import write_record
 from polyhead.data_pipeline.errors import InputError
-from polyhead.data_pipeline.files import write_record
 from polyhead.launch import job
-from polyhead.launch.commands import flags
-from polyhead.launch.commands.outputs import check_free, output_folder
+from polyhead.launch.console import flags
+from polyhead.launch.console.outputs import check_free, output_folder
 
 if TYPE_CHECKING:
-    from polyhead.launch.pruning_runs import PruningRuns
-    from polyhead.train.ranks import Ranks
+    from polyhead.launch.multirun.pruning import PruningRuns
+    from polyhead.train.distributed.ranks import Ranks
 
 REPORT, _VERSION = "heads.json", 1
 _KINDS = ("encoder", "decoder", "cross")
@@ -45,28 +45,29 @@ def main(arguments: Sequence[str]) -> int:
         if work.is_relative_to(output):
             raise InputError(f"--work lies in {output}, which is for the model alone.")
         check_free(output)
-        if not {path.name for path in work.glob("[!.]*")} <= {"data", "gates", "cut", "recovery"}:
-            raise InputError(f"{work} holds other files. Choose another --work. Nothing was written.")
-        from polyhead.launch.pruning_runs import PruningRuns
+        from polyhead.launch.multirun.pruning import PruningRuns, check_work_folder
 
+        check_work_folder(work, temporary=not options.work)
         task = {"keep": options.keep, "attention": kinds}
         return PruningRuns.of(options.model.expanduser(), work, task, options.overrides)
 
     def work(runs: "PruningRuns", ranks: "Ranks") -> int:
-        from polyhead.train.pruning.stages import prune
+        from polyhead.train.trainer.prune import prune
 
+        ranks.on_rank_zero(runs.claim_folder)
         pruned, report = prune(runs.gating, runs.recovery, ranks)
-        ranks.first(lambda: _deliver(pruned / "model", report, output))
-        if ranks.is_first:
+        ranks.on_rank_zero(lambda: _deliver(pruned / "model", report, output))
+        if ranks.is_rank_zero:
             print(_table(report), f"model: {options.output}", sep="\n", flush=True)
             if not options.work:
-                shutil.rmtree(runs.folder, ignore_errors=True)
+                runs.delete()
         return 0
 
     return job.launch(configure, work)
 
 
 def _deliver(model: Path, report: dict[str, Any], output: Path) -> None:
+    """Copy the pruned model to the output folder, and add the report on its heads."""
     with output_folder(output) as folder:
         shutil.copytree(model, folder, dirs_exist_ok=True)
         write_record(folder / REPORT, "heads", _VERSION, report)

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from polyhead.launch.commands import flags
-from polyhead.launch.commands.outputs import output_file
+from polyhead.launch.console import flags
+from polyhead.launch.console.outputs import output_file
 
 
 def main(arguments: Sequence[str]) -> int:

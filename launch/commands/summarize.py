@@ -7,8 +7,9 @@ from pathlib import Path
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.inputs.naming import extension
 from polyhead.data_pipeline.kinds.summaries import DOCUMENTS
-from polyhead.launch.commands import flags, inputs
-from polyhead.launch.commands.answers import numbered, write_answers
+from polyhead.launch.console import flags, inputs
+from polyhead.launch.console.outputs import numbered, write_answers
+from polyhead.train.inference.limits import LONGEST_LINE
 
 _TABLES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
 
@@ -23,18 +24,23 @@ def main(arguments: Sequence[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     if options.field and not options.input:
         raise InputError("--field reads a file. Name it with -i.")
-    from polyhead.launch.commands.loading import load
+    from polyhead.launch.console.loading import load_text_to_text
 
-    answering = load(options.models, options.device, "summarization")
-    checked = answering.options(**flags.search_options(options))
+    summarizer = load_text_to_text(options.models, options.device, "summarization", precision=options.precision)
+    checked = summarizer.options(**flags.search_options(options))
     documents = _documents(options.input, options.field, options.whole)
-    write_answers(answering.answers(numbered(documents), checked), options.output, [options.input])
+    write_answers(summarizer.answers(numbered(documents), checked), options.output, [options.input])
     return 0
 
 
 def _documents(path: Path | None, field: str | None, whole: bool) -> Iterable[str | None]:
     if whole:
-        return [" ".join(filter(None, inputs.lines_and_pauses(path)))]
+        kept, size = [], -1
+        for line in filter(None, inputs.lines_and_pauses(path)):
+            if size <= LONGEST_LINE:  # The rest is still read, so that a program that writes to our pipe can finish.
+                kept.append(line)
+                size += len(line) + 1
+        return [" ".join(kept)]
     if path and (field or extension(path.name) in _TABLES):
         return map(" ".join, inputs.field_values(path, [field] if field else DOCUMENTS, "--field"))
     return inputs.lines_and_pauses(path)

@@ -10,18 +10,21 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from polyhead.data_pipeline.errors import InputError
-from polyhead.launch import composition, job, sweep
-from polyhead.train import stopping
+from polyhead.data_pipeline.imports import large_imports
+from polyhead.launch import job
+from polyhead.launch.config import overrides_parser
+from polyhead.launch.multirun import sweep
 from polyhead.train.config import Config
+from polyhead.train.distributed import stopping
 
 if TYPE_CHECKING:
-    from polyhead.train.ranks import Ranks
+    from polyhead.train.distributed.ranks import Ranks
 
 log = logging.getLogger(__name__)
 
 
 def main(arguments: Sequence[str]) -> int:
-    parser = composition.parser("train", __doc__)
+    parser = overrides_parser("train", __doc__)
     parser.add_argument("--cfg", action="store_true", help="print the resolved config and exit")
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep KEY=A,B,..., one run after another")
     parser.add_argument("--local_rank", help=argparse.SUPPRESS)  # added by the deepspeed launcher
@@ -42,24 +45,25 @@ def main(arguments: Sequence[str]) -> int:
 
 
 def _resolved(config: Config) -> Config:
-    if not config.is_open:
+    if not config.has_auto:
         return config
-    from polyhead.train.auto import choosing, hardware
+    from polyhead.train.auto import hardware, resolve
 
-    return choosing.settle(config, hardware.planned(config, None, 1), download=False)
+    return resolve.resolve_auto(config, hardware.planned(config, None, 1), download=False)
 
 
 def _train(config: Config, ranks: "Ranks") -> int:
-    from polyhead.train.run import run
+    with large_imports():
+        from polyhead.train.trainer.run import run
 
     results = run(config, ranks)
-    if ranks.is_first:
+    if ranks.is_rank_zero:
         print(_summary(results, config), flush=True)
     return 0
 
 
 def _sweep(configs: list[Config], ranks: "Ranks") -> int:
-    """A run that fails, as one that diverges does, costs the others nothing. One that is stopped stops them all."""
+    """Train the runs one after another. The sweep goes on after a run that fails, and ends with one that is stopped."""
     failed = {}
     for number, config in enumerate(configs, 1):
         log.info("run %d of %d: %s", number, len(configs), config.run.path)
@@ -69,7 +73,7 @@ def _sweep(configs: list[Config], ranks: "Ranks") -> int:
         if status:
             failed[config.run.path.name] = status
         gc.collect()  # DeepSpeed's engine lies in reference cycles
-    if failed and ranks.is_first:
+    if failed and ranks.is_rank_zero:
         log.warning("%d of %d runs failed: %s", len(failed), len(configs), "; ".join(failed))
     return max(failed.values(), default=0)
 

@@ -5,25 +5,26 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from polyhead.data_pipeline.errors import InputError
-from polyhead.launch.commands import flags, inputs
-from polyhead.launch.commands.answers import best, write_answers
-from polyhead.train.translating.lines import Answer, Line
+from polyhead.launch.console import flags, inputs
+from polyhead.launch.console.outputs import best, write_answers
+from polyhead.train.inference.lines import Answer, Line, refusals_last
 
 
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
-    from polyhead.launch.commands.loading import load
+    from polyhead.launch.console.loading import load_text_to_text
 
-    answering = load(options.models, options.device)
+    translator = load_text_to_text(options.models, options.device, **flags.engine_options(options))
     given = {"nbest": options.nbest, **flags.sampling_options(options)}
     if options.glossary:
-        about = answering.description
-        given["glossary"] = inputs.glossary(options.glossary, about.source_lang, about.target_lang)
-    checked = answering.options(**given, **flags.search_options(options))
+        metadata = translator.metadata
+        given["glossary"] = inputs.glossary(options.glossary, metadata.source_lang, metadata.target_lang)
+    checked = translator.options(**given, **flags.search_options(options))
     files = [options.input, options.prefix_file, options.glossary]
-    write_answers(
-        answering.answers(_lines(options), checked), options.output, files, _listed if options.nbest else best
-    )
+    if refusal := translator.refusal(Line(0, "", options.prefix, options.require), checked):
+        raise InputError(f"with this --prefix or --require, every line {refusal}.")
+    with refusals_last(translator.answers(_lines(options), checked)) as answers:
+        write_answers(answers, options.output, files, _nbest_lines if options.nbest else best)
     return 0
 
 
@@ -32,7 +33,7 @@ def _parser() -> argparse.ArgumentParser:
     flags.add_texts(parser)
     add = parser.add_argument
     add("--nbest", type=int, metavar="N", help="N lines for each: INDEX ||| TEXT ||| logprob= L ||| SCORE")
-    flags.add_search(parser)
+    flags.add_search(parser, engines=True)
     flags.add_sampling(parser)
 
     constraints = parser.add_argument_group("constraints")
@@ -46,6 +47,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _lines(options: argparse.Namespace) -> Iterator[Line | None]:
+    """Yield each input line with its forced prefix and required terms. None marks a pause in the input."""
     prefixes = inputs.lines(options.prefix_file) if options.prefix_file else None
     number = 0
     for text in inputs.lines_and_pauses(options.input):
@@ -60,8 +62,8 @@ def _lines(options: argparse.Namespace) -> Iterator[Line | None]:
         raise InputError(f"{options.prefix_file} has {number + more:,} lines, and the input has {number:,}.")
 
 
-def _listed(answer: Answer) -> str:
-    """The n-best format of Moses and Marian."""
+def _nbest_lines(answer: Answer) -> str:
+    """Format an answer's hypotheses in the n-best format of Moses and Marian."""
     return "".join(
         f"{answer.line.number - 1} ||| {t.text} ||| logprob= {t.log_probability:.6f} ||| {t.score:.6f}\n"
         for t in answer.translations

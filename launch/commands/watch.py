@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from polyhead.data_pipeline.errors import InputError
-from polyhead.train import stopping
+from polyhead.train.distributed import stopping
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -24,7 +24,7 @@ def main(arguments: Sequence[str]) -> int:
     if options.beam is not None and options.beam < 1:
         raise InputError("--beam must be 1 or more.")
     stopping.listen()
-    from polyhead.train.watching import watch
+    from polyhead.train.trainer.watch import watch
 
     try:
         with stopping.at_once():

@@ -1,18 +1,24 @@
-"""Handing jobs to Slurm."""
+"""Submit jobs to Slurm with `sbatch`, each with a dependency on the one before it."""
 
 import shutil
 import subprocess
 
-from polyhead.data_pipeline.errors import InputError
-from polyhead.data_pipeline.files import make_folder, write_text
+from polyhead.data_pipeline.atomic import explained, make_folder, write_text
+from polyhead.data_pipeline.errors import Failure, InputError
 from polyhead.launch.slurm.jobs import Jobs
-from polyhead.launch.slurm.script import Job
+from polyhead.launch.slurm.script import HEADER, Job
 
 
 def submit(jobs: Jobs) -> list[tuple[Job, str]]:
-    """Each job with its id. If Slurm refuses one, those before it are withdrawn."""
+    """Submit the jobs, and return each with its Slurm id. If Slurm refuses one, those before it are cancelled."""
     if not shutil.which("sbatch"):
         raise InputError("there is no sbatch here. Run this on a Slurm cluster, or print the script with --dry-run.")
+    for job in filter(None, [*jobs.preparing, jobs.training, jobs.watching]):
+        with explained(f"read {job.path}"):
+            if job.path.exists() and HEADER.encode() not in job.path.read_bytes():
+                raise InputError(
+                    f"{job.path} is not Polyhead's. Move it, or choose another run.dir. Nothing was submitted."
+                )
     submitted: list[tuple[Job, str]] = []
 
     def add(job: Job, condition: str) -> None:
@@ -24,7 +30,7 @@ def submit(jobs: Jobs) -> list[tuple[Job, str]]:
             add(job, "afterok")
         if jobs.watching:
             add(jobs.watching, "after")
-    except InputError:
+    except Failure:
         if submitted:
             subprocess.run(["scancel", *(job_id for _, job_id in submitted)], check=False)
         raise
@@ -32,6 +38,7 @@ def submit(jobs: Jobs) -> list[tuple[Job, str]]:
 
 
 def _sbatch(job: Job, options: list[str]) -> str:
+    """Write a job's script, submit it with these extra options, and return its Slurm id."""
     for folder in (job.folder, *(task.run for task in job.tasks)):
         make_folder(folder)
     try:

@@ -1,42 +1,50 @@
-"""A job as an sbatch script. Whatever the user typed is quoted, and no path stands in an `#SBATCH` line."""
+"""Write a job as an sbatch script. Whatever the user typed is quoted, and no path appears in an `#SBATCH` line."""
 
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
-from polyhead.data_pipeline.errors import InputError
-from polyhead.train.slurm_config import SlurmConfig
+from polyhead.launch.slurm import container
+from polyhead.train.config import SlurmConfig
 
-_CPUS_FOR_A_GPU = 4  # Slurm's default of one would make the loader's thread fight the rank
+HEADER = "# Written by `polyhead submit`."  # this tells our scripts from the user's own
+_CPUS_FOR_A_GPU = 4  # with Slurm's default of one, the loader's thread would compete with training
 
 
 @dataclass(frozen=True)
-class Task:
+class ArrayTask:
+    """Describes one task of a job array: a `polyhead` command and the run folder that it works on."""
+
     run: Path
-    arguments: list[str]  # of the `polyhead` command
+    arguments: list[str]  # what follows `polyhead` on the command line
 
 
 @dataclass(frozen=True)
 class Job:
+    """Describes one Slurm job or job array, and renders its sbatch script."""
+
     name: str
     folder: Path  # holds the script and the logs
     slurm: SlurmConfig
-    tasks: list[Task]  # more than one make an array
-    folders: Sequence[Path]  # that a container must see
-    supervised: bool = False  # it saves and requeues before its time limit
+    tasks: list[ArrayTask]  # with more than one, the job is an array
+    mounts: container.Mounts
+    supervised: bool = False  # whether `supervise.sh` has it save and requeue before its time limit
+    requeue: bool = True  # whether Slurm may start it again, as after pre-emption
 
     @property
     def path(self) -> Path:
         return self.folder / f"{self.name}.sbatch"
 
     def log(self, job_id: str, task: object) -> str:
+        """Return the name of a task's log file. The arguments may be Slurm's patterns or shell variables."""
         return f"{self.name}-{job_id}_{task}.log" if len(self.tasks) > 1 else f"{self.name}-{job_id}.log"
 
     def script(self) -> str:
+        """Return the text of the sbatch script."""
         slurm = self.slurm
         setup = []
         if self._opens_its_log:
@@ -45,29 +53,36 @@ class Job:
         if slurm.modules:
             setup.append(shlex.join(["module", "load", *slurm.modules]) + " || exit")
         setup += [*slurm.setup, f"cd -- {shlex.quote(str(Path.cwd()))} || exit"]
+        if slurm.container:  # on every node, since a cache may be on a local disk
+            setup.append(shlex.join(["srun", "mkdir", "-p", "--", *self.mounts.to_create()]) + " || exit")
         command = f'command=(\n  {shlex.join(self._launcher())} "${{arguments[@]}}"\n)'
         ending = '"${command[@]}"\n'
         if self.supervised:
-            command += f"\nmax_requeues={slurm.max_requeues}\nnotice_seconds={self._notice}"
+            command += f"\nmax_requeues={slurm.max_requeues}\nnotice_seconds={self._notice_seconds}"
             ending = files("polyhead.launch.slurm").joinpath("supervise.sh").read_text()
         head = [
             "#!/bin/bash" + " -l" * bool(slurm.modules),  # `module` is a function of login shells
-            f"# Written by `polyhead submit`. To submit it again, run `sbatch {self.path.name}` in its folder.",
+            f"{HEADER} To submit it again, run `sbatch {self.path.name}` in its folder.",
             *(f"#SBATCH {option}" for option in self._options()),
         ]
         return "\n\n".join(["\n".join(head), "\n".join(setup), "\n".join(self._tasks()), command, ending])
 
     @property
     def _opens_its_log(self) -> bool:
-        """Slurm would take these characters as patterns, also in the folder of a relative name."""
+        """Return whether the script must redirect its own output instead of using `--output`.
+
+        Slurm reads a percent sign or a backslash in a log's path as a pattern, even in the folder of a relative name.
+        """
         return bool(re.search(r"[%\\]", str(self.folder)))
 
     @property
-    def _notice(self) -> int:
+    def _notice_seconds(self) -> int:
+        """Return how many seconds before the time limit Slurm is to signal the job: at most half of that limit."""
         limit = self.slurm.seconds
         return min(self.slurm.notice_seconds, max(1, limit // 2)) if limit else self.slurm.notice_seconds
 
     def _options(self) -> Iterator[str]:
+        """Yield the options of the `#SBATCH` lines."""
         slurm, array = self.slurm, len(self.tasks) > 1
         gpus = ":".join(filter(None, ["gpu", slurm.gpu_type, str(slurm.gpus_per_node)]))
         values = {
@@ -81,14 +96,17 @@ class Job:
             "gres": gpus if slurm.gpus_per_node else None,
             "mem": slurm.memory,
             **slurm.model_dump(include={"time", "partition", "account", "qos"}),
-            "signal": f"B:USR1@{self._notice}" if self.supervised else None,
+            "signal": f"B:USR1@{self._notice_seconds}" if self.supervised else None,
         }
         yield from (f"--{name}={value}" for name, value in values.items() if value is not None)
-        yield "--requeue"
-        yield from slurm.options
+        yield "--requeue" if self.requeue else "--no-requeue"
+        # `--gres` asks for the same GPUs as this option, but does not hide them from each other, which breaks NCCL.
+        yield from (option for option in slurm.options if option != "--gpus-per-task=1" or slurm.gpus_per_node < 2)
 
     def _tasks(self) -> Iterator[str]:
-        def assign(task: Task, indent: str) -> Iterator[str]:
+        """Yield the shell lines that set `arguments`, and `run` if supervised, for the current array task."""
+
+        def assign(task: ArrayTask, indent: str) -> Iterator[str]:
             if self.supervised:
                 yield f"{indent}run={shlex.quote(str(task.run))}"
             yield f"{indent}arguments=("
@@ -104,26 +122,15 @@ class Job:
         yield "esac"
 
     def _launcher(self) -> list[str]:
+        """Return the `srun` command that starts Polyhead on every rank, without Polyhead's own arguments."""
         slurm = self.slurm
-        # When a rank fails, the others get a minute to name it. srun does not inherit the CPUs in every release.
+        # When a rank fails, the others get a minute to name it. Not every srun inherits --cpus-per-task.
         words = ["srun", "--kill-on-bad-exit=0", "--wait=60"]
         words += [f"--cpus-per-task={cpus}"] if (cpus := cpus_per_task(slurm)) else []
         if slurm.container:
-            words += _in_container(slurm, [Path.cwd(), *self.folders])
+            words += container.srun_arguments(slurm, self.mounts)
         return [*words, slurm.python or ("python3" if slurm.container else sys.executable), "-m", "polyhead.launch"]
 
 
 def cpus_per_task(slurm: SlurmConfig) -> int | None:
     return slurm.cpus_per_task or (_CPUS_FOR_A_GPU if slurm.gpus_per_node else None)
-
-
-def _in_container(slurm: SlurmConfig, folders: list[Path]) -> list[str]:
-    needed = [folder for folder in dict.fromkeys(folders) if not set(folder.parents) & set(folders)]
-    for folder in needed:
-        if re.search("[,:]", str(folder)):
-            raise InputError(f"a container cannot mount {folder}, because its path holds a comma or a colon.")
-    mounts = ",".join([*(f"{folder}:{folder}" for folder in needed), *slurm.mounts])
-    image = str(slurm.container)
-    if slurm.container_runtime == "pyxis":
-        return [f"--container-image={image}", f"--container-mounts={mounts}", f"--container-workdir={Path.cwd()}"]
-    return ["apptainer", "exec", *["--nv"] * bool(slurm.gpus_per_node), "--bind", mounts, image]

@@ -1,7 +1,7 @@
 from contract import translation
 
-from polyhead.train.model_folder import StoredModel
 from polyhead.train.pruning import surgery
+from polyhead.train.storage.model_folder import StoredModel
 
 
 def overrides(folder):

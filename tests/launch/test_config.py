@@ -4,7 +4,7 @@ import pytest
 from support import ROOT
 
 from polyhead.data_pipeline.errors import InputError
-from polyhead.launch.composition import groups, keys, load_config
+from polyhead.launch.config import groups, keys, load_config
 
 
 @pytest.mark.parametrize("choice", [f"{group}={name}" for group, names in groups().items() for name in names])

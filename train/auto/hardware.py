@@ -1,4 +1,4 @@
-"""The hardware, as the rules see it."""
+"""Measure the hardware, and describe it as the `Hardware` that the rules for `auto` take."""
 
 import statistics
 import time
@@ -9,50 +9,65 @@ import torch
 from polyhead.data_pipeline.examples import Examples
 from polyhead.train.auto.rules import GAUGE, Hardware
 from polyhead.train.config import Config
-from polyhead.train.devices import GPUS, peak_rate, training_dtype
-from polyhead.train.kernels import PORTABLE
+from polyhead.train.devices import GPUS, peak_flops_per_second, training_dtype
+from polyhead.train.distributed.ranks import Ranks
+from polyhead.train.kernels import PLAIN, Kernels, selection
 from polyhead.train.nn.config import ModelConfig
-from polyhead.train.ranks import Ranks
-from polyhead.train.tasks.translation import Translation
+from polyhead.train.tasks.translation import TranslationTask
 
-_PASSES_IN_A_STEP = 0.85  # their share of its time; the rest is the update
+_MODEL = ModelConfig.model_validate(
+    {**GAUGE._asdict(), "norm": "pre", "dropout": 0.1, "positions": "none", "variants": {"rotary": {}}}
+)
+_VOCAB_SIZE = 4096
+_SECONDS = 1.5  # A shorter measurement is thrown off by a single pause of a shared machine.
 
 
 def of_job(config: Config, ranks: Ranks) -> Hardware:
-    """All ranks call, and measure at once, as they will train at once."""
-    return _described(ranks.device, ranks.size, *ranks.table(_measured(config, ranks.device)).sum(0).tolist())
+    """Measure a running job's hardware. Every rank must call this: they measure at once, as they will train at once."""
+    return _describe(ranks.device, ranks.size, *ranks.all_gather(_measure(config, ranks.device)).sum(0).tolist())
 
 
 def planned(config: Config, gpu_name: str | None, ranks: int) -> Hardware:
-    """So many of a named GPU, or of this machine's. A host's ranks share its cores."""
+    """Describe `ranks` GPUs of the named kind, or `ranks` of this machine's device. CPU ranks share the cores."""
     if gpu_name:
         return Hardware(f"{ranks} x {gpu_name}", ranks * GPUS[gpu_name].flops, ranks)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    flops, *rest = _measured(config, device)
-    return _described(device, ranks, flops * (ranks if device.type == "cuda" else 1), *rest)
+    flops, *rest = _measure(config, device)
+    return _describe(device, ranks, flops * (ranks if device.type == "cuda" else 1), *rest)
 
 
-def _measured(config: Config, device: torch.device) -> list[float]:
+def _measure(config: Config, device: torch.device) -> list[float]:
+    """Return this rank's peak FLOP/s, its FLOP/s in training `GAUGE` (0 if not timed), and its number of threads."""
     dtype = training_dtype(config.precision, config.zero.stage, device)
-    flops = max(peak_rate(device, dtype) for _ in range(4))  # a CPU's first readings are low
-    gauged = _training_rate(dtype) if device.type == "cpu" and config.train.max_minutes else 0.0
+    kernels = PLAIN
+    if device.type == "cpu" and config.train.kernels == "fast":
+        sizes = (_MODEL.width, _MODEL.ffn_width, _MODEL.heads, *_MODEL.head_widths, _VOCAB_SIZE)
+        kernels, _ = selection.select(device, dtype, selection.Shapes(*sizes, _MODEL.dropout, _MODEL.attention_dropout))
+    # A CPU's first readings are low.
+    flops = max(peak_flops_per_second(device, dtype, kernels.products) for _ in range(4))
+    gauged = _training_flops_per_second(kernels, dtype) if device.type == "cpu" and config.train.max_minutes else 0.0
     return [flops, gauged, torch.get_num_threads()]
 
 
-def _training_rate(dtype: torch.dtype) -> float:
-    """FLOP/s of `GAUGE` on this CPU. They follow its caches as much as its arithmetic, so no formula gives them."""
-    task = Translation(ModelConfig(**GAUGE._asdict(), norm="pre", dropout=0.1), 4000)
-    model, random, rates = task.build(PORTABLE, recompute=False).to(dtype), np.random.default_rng(0), []
-    for _ in range(5):
+def _training_flops_per_second(kernels: Kernels, dtype: torch.dtype) -> float:
+    """Measure the FLOP/s of this CPU in the forward and backward passes of a model of the shape `GAUGE`.
+
+    They depend on its caches as much as on its arithmetic, so no formula gives them.
+    """
+    task = TranslationTask(_MODEL, _VOCAB_SIZE)
+    model, random = task.build(kernels, recompute=False).to(dtype), np.random.default_rng(0)
+    rates: list[float] = []
+    end = time.perf_counter() + _SECONDS
+    while len(rates) < 5 or time.perf_counter() < end:
         sentences = [random.integers(task.vocab_size, size=n).tolist() for n in random.integers(8, 25, size=96)]
-        start = time.perf_counter()
         batch = task.collate(Examples.of(source=sentences, target=sentences))
+        start = time.perf_counter()
         model(batch, 0.1)[0].backward()
         rates.append(batch.flops / (time.perf_counter() - start))
-    return _PASSES_IN_A_STEP * statistics.median(rates[1:])
+    return statistics.median(rates[1:])
 
 
-def _described(device: torch.device, ranks: int, flops: float, gauged: float, threads: float) -> Hardware:
+def _describe(device: torch.device, ranks: int, flops: float, gauged: float, threads: float) -> Hardware:
     if device.type == "cuda":
         return Hardware(f"{ranks} x {torch.cuda.get_device_name(device)}", flops, ranks)
     name = f"{threads:.0f} CPU thread{'s' * (threads > 1)} of {flops / 1e9:,.0f} GFLOP/s in all"

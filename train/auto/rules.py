@@ -1,4 +1,7 @@
-"""The rules. docs/recipe.md states them, and on what range they were tried."""
+"""Choose the model size, vocabulary, batch size, regularization and schedule for the keys that are set to `auto`.
+
+docs/recipe.md states these rules, and the range on which they were tried.
+"""
 
 import math
 from collections.abc import Mapping
@@ -6,10 +9,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from polyhead.data_pipeline.extent import Extent
+    from polyhead.data_pipeline.prepare.size import CorpusSize
 
 
 class Shape(NamedTuple):
+    """Holds a model's sizes, under the names of their keys in the `model` section."""
+
     width: int
     ffn_width: int
     encoder_layers: int
@@ -18,7 +23,7 @@ class Shape(NamedTuple):
 
     @property
     def weights(self) -> tuple[int, int]:
-        """In the matrices that a source token passes through, and in those that a target token does."""
+        """Return the number of matrix weights that a source token passes through, and the number for a target token."""
         layer, cross = 4 * self.width**2 + 2 * self.width * self.ffn_width, 2 * self.width**2
         return self.encoder_layers * layer + self.decoder_layers * cross, self.decoder_layers * (layer + cross)
 
@@ -35,44 +40,57 @@ SHAPES = (
     Shape(768, 3072, 6, 6, 12),
     Shape(1024, 4096, 6, 6, 16),
 )
-GAUGE = SHAPES[2]  # whose training is timed on a CPU
+GAUGE = SHAPES[2]  # a CPU's speed is measured by training a model of this shape
 SHAPE_KEYS = tuple(f"model.{name}" for name in Shape._fields)
 DATA_KEYS = ("data.vocab_size", "data.pack_tokens")
 KEYS = (
     *SHAPE_KEYS,
     *DATA_KEYS,
     *("train.batch_tokens", "train.max_steps", "model.dropout", "optim.lr", "optim.warmup_steps", "eval.every_steps"),
-    "train.subword_dropout",
+    *("train.subword_dropout", "train.augmentation"),
 )
 _OF_SHARDS = "as in the shards of data.dir"
 _WIDEST_TRIED = 192
-_EPOCHS, _MOST_EPOCHS = 40, 100  # without a budget, and however large it is
-_FEWEST_PAIRS, _FEWEST_TOKENS = 5000, 300_000  # of a corpus and of a budget, from which a model learns to translate
+_EPOCHS, _MOST_EPOCHS = 40, 100  # the epochs without a time budget, and the upper bound with one
+# These are the smallest corpus and the smallest budget from which a model learns to translate.
+_FEWEST_PAIRS, _FEWEST_TOKENS = 5000, 300_000
+# On a CPU, the weights' update takes as long as the passes over this many tokens for each unit of the width.
+_UPDATE_TOKENS = 2.4
+# These are the shares of a CPU's time that augmentation and validation add to the steps.
+_AUGMENTATION_TIME, _VALIDATION_TIME = 0.13, 0.05
 
 
 @dataclass(frozen=True)
 class Hardware:
+    """Describes how fast all ranks of a job compute together."""
+
     name: str
-    flops: float  # a second, of large matrix products on all ranks
+    flops: float  # the FLOP/s of large matrix products, summed over the ranks
     gpus: int
-    gauged: float = 0.0  # the FLOP/s at which all ranks train `GAUGE`, if that was measured
+    gauged: float = 0.0  # the FLOP/s of all ranks in the passes of `GAUGE`, if that was measured
 
     def tokens_a_second(self, shape: Shape, vocab_size: int, sources_a_target: float) -> float:
-        """Products grow with the square of the width and all other work with the width, so a narrow model reaches
-        less of the rate. Unless measured, the width that reaches half is that of an H100, or of a CPU with AVX2.
+        """Estimate the passes' target tokens per second, given the corpus's source tokens per target token.
+
+        Matrix products grow with the square of the width and all other work with the width, so a narrow model reaches
+        less of the peak FLOP/s. The width that reaches half of the peak follows from `gauged` if that was measured, and
+        is otherwise that of an H100, or of a CPU with AVX2.
         """
         source, target = shape.weights
-        usual = 1900 if self.gpus else 128
+        usual = 1900 if self.gpus else 96
         half = GAUGE.width * max(0.0, self.flops / self.gauged - 1) if self.gauged else usual
         share = shape.width / (shape.width + half)
         return share * self.flops / (6 * (source * sources_a_target + target + vocab_size * shape.width))
 
 
 class Choices:
-    """`settings` is the config by dotted key. Those in `open_keys` are chosen, each in the light of all the others."""
+    """Applies the rules, and holds the chosen `values` and their `reasons` by dotted key, and any `warnings`.
+
+    `settings` is the config by dotted key. Only the keys in `open_keys` are chosen, each to suit all the others.
+    """
 
     def __init__(
-        self, settings: Mapping[str, Any], open_keys: frozenset[str], corpus: "Extent", hardware: Hardware | None
+        self, settings: Mapping[str, Any], open_keys: frozenset[str], corpus: "CorpusSize", hardware: Hardware | None
     ) -> None:
         self._given = {key: value for key, value in settings.items() if key not in open_keys}
         self._corpus, self._hardware = corpus, hardware
@@ -84,35 +102,46 @@ class Choices:
         tokens = self._budget(shape)
         self._choose("data.vocab_size", *self._vocabulary(tokens))
         batch = self._batch(tokens)
-        self._regime(shape, tokens, batch)
+        self._schedule_and_dropout(shape, tokens, batch)
         self._warn(shape, tokens)
 
     def _choose(self, key: str, value: Any, reason: str) -> Any:
+        """Return the key's value: the user's if it is given, and otherwise `value`, which is then recorded."""
         if key in self._given:
             return self._given[key]
         self.values[key], self.reasons[key] = value, reason
         return value
 
     def _budget(self, shape: Shape) -> float:
-        """The target tokens that the run will train this model on."""
+        """Return the number of target tokens that the run will train a model of this shape on."""
         corpus, minutes, steps = self._corpus, self._given["train.max_minutes"], self._given.get("train.max_steps")
         limits = [] if "train.max_steps" in self._given else [self._epochs * float(corpus.target_tokens)]
-        if steps:  # the batch that `_batch` gives so many steps
+        if steps:  # 0.8 * steps is the batch size that `_batch` would choose for a run of that many steps
             limits.append(steps * self._given.get("train.batch_tokens", self._within_limits(0.8 * steps)))
         if minutes and self._hardware:
             tokens, ratio = math.inf, corpus.source_tokens / corpus.target_tokens
-            for _ in range(3):  # the vocabulary and the speed depend on each other
-                pieces = corpus.vocab_size or self._given.get("data.vocab_size") or self._vocabulary(tokens)[0]
-                tokens = 60 * minutes * self._hardware.tokens_a_second(shape, pieces, ratio)
+            for _ in range(4):  # the vocabulary, the batch size and the speed depend on each other
+                vocab_size = corpus.vocab_size or self._given.get("data.vocab_size") or self._vocabulary(tokens)[0]
+                seconds = 60 * minutes * self._share_of_passes(shape, tokens)
+                tokens = seconds * self._hardware.tokens_a_second(shape, vocab_size, ratio)
             limits.append(tokens)
         return max(1.0, min(limits, default=_MOST_EPOCHS * float(corpus.target_tokens)))
+
+    def _share_of_passes(self, shape: Shape, tokens: float) -> float:
+        """Estimate the share of a run's time that goes into the passes over the corpus's own tokens."""
+        if self._hardware and self._hardware.gpus:  # A GPU's speed was measured on whole steps.
+            return 1.0
+        batch = self._given.get("train.batch_tokens") or self._within_limits(0.9 * tokens**0.5)
+        is_augmented = bool(self._given.get("train.augmentation", self._given["task.name"] == "translation"))
+        step = 1 + is_augmented * _AUGMENTATION_TIME + _UPDATE_TOKENS * shape.width / batch
+        return 1 / (step * (1 + _VALIDATION_TIME))
 
     @property
     def _epochs(self) -> int:
         return _MOST_EPOCHS if self._given["train.max_minutes"] else _EPOCHS
 
     def _shape(self) -> Shape:
-        """The largest that both the corpus can feed and the budget can train."""
+        """Choose the largest model that the corpus is large enough for and the budget can train."""
         most = 700 * self._corpus.target_tokens ** (2 / 3)
         best, reason = SHAPES[0], "the largest size that there is"
         for shape in SHAPES[1:]:
@@ -125,27 +154,31 @@ class Choices:
                 break
             best = shape
 
-        if "model.width" in self._given:  # the rest follows it
+        if "model.width" in self._given:  # the other sizes follow the given width
             best = min(SHAPES, key=lambda shape: abs(math.log(shape.width / self._given["model.width"])))
             reason = "to go with model.width"
         unit = 2 * self._given.get("model.heads", 1)
         width = self._choose("model.width", -(-best.width // unit) * unit, reason)
-        heads = max((n for n in range(1, best.heads + 1) if width % (2 * n) == 0), default=1)  # rotary turns pairs
+        heads = max((n for n in range(1, best.heads + 1) if width % (2 * n) == 0), default=1)  # RoPE needs even widths
         best = best._replace(width=width, heads=heads)
         return Shape(*(self._choose(key, value, reason) for key, value in zip(SHAPE_KEYS, best, strict=True)))
 
     def _vocabulary(self, budget: float) -> tuple[int, str]:
+        """Return the vocabulary size for a budget of target tokens, and the reason for it."""
         if size := self._corpus.made_with.get("vocab_size"):
             return size, _OF_SHARDS
         text, alphabet = min(self._corpus.target_tokens, budget), self._corpus.alphabet
-        size = min(32_000, 500 * math.ceil((260 + alphabet + 120 * text**0.3) / 500))
+        # A GPU's matrix products are fastest on multiples of 64.
+        size = min(32_000, 512 * math.ceil((260 + alphabet + 120 * text**0.3) / 512))
         return size, f"for {alphabet:,} characters and {_count(text)} target tokens of text"
 
     def _within_limits(self, batch: float) -> int:
+        """Clamp a batch size to at least 512 tokens and 2,048 for each GPU, and to at most 500,000."""
         gpus = self._hardware.gpus if self._hardware else 0
         return int(min(500_000, max(batch, 512, 2048 * gpus)))
 
     def _batch(self, tokens: float) -> int:
+        """Choose the pack size and the batch size for a budget of `tokens`, and return the batch size."""
         made_with = self._corpus.made_with.get("pack_tokens")
         pack = min(1024, 2 ** round(math.log2(max(128, self._corpus.target_tokens**0.5 / 12))))
         reason = _OF_SHARDS if made_with else "for the size of the corpus"
@@ -154,26 +187,33 @@ class Choices:
         batch = pack * max(1, round(self._within_limits(0.9 * tokens**0.5) / pack))
         return self._choose("train.batch_tokens", batch, f"by the root of the budget, about {_count(tokens)} tokens")
 
-    def _regime(self, shape: Shape, tokens: float, batch: int) -> None:
+    def _schedule_and_dropout(self, shape: Shape, tokens: float, batch: int) -> None:
+        """Choose the steps, the regularization, the learning rate, the warm-up and the validation interval."""
         steps, epochs = math.ceil(tokens / batch), tokens / self._corpus.target_tokens
         most = math.ceil(self._epochs * self._corpus.target_tokens / batch)
         self._choose("train.max_steps", most, f"{self._epochs} epochs at the most")
         repeats, reason = epochs * (epochs >= 3), f"for about {_count(epochs)} epochs"
         self._choose("model.dropout", round(min(0.3, repeats / 150), 2), reason)
+        translates = self._given["task.name"] == "translation"
+        why = "so that the model copes with real text" if translates else "as the task is not translation"
+        is_augmented = self._choose("train.augmentation", float(translates), why)
         if self._given["train.init_from"] or self._given["data.vocabulary"]:
             self._choose("train.subword_dropout", 0.0, "as the vocabulary comes from elsewhere")
+        elif is_augmented:
+            self._choose("train.subword_dropout", 0.0, "as the augmentation adds noise already")
         else:
             self._choose("train.subword_dropout", round(min(0.1, repeats / 100), 2), reason)
-        rate, reason = 1e-2 * min(1, 128 / shape.width), f"for a width of {shape.width}"
+        lr, reason = 1e-2 * min(1, 128 / shape.width), f"for a width of {shape.width}"
         if self._given["train.init_from"]:
-            rate, reason = rate / 10, f"a tenth of that {reason}, to fine-tune"
+            lr, reason = lr / 10, f"a tenth of that {reason}, to fine-tune"
         elif self._given["optim.kind"] != "muon" or self._given["model.norm"] != "pre":
-            rate, reason = rate / 4, f"a quarter of that {reason}, as this is not Muon with pre-norm"
-        self._choose("optim.lr", float(f"{rate:.2g}"), reason)
+            lr, reason = lr / 4, f"a quarter of that {reason}, as this is not Muon with pre-norm"
+        self._choose("optim.lr", float(f"{lr:.2g}"), reason)
         self._choose("optim.warmup_steps", min(4000, math.ceil(0.06 * steps)), f"for about {steps:,} steps")
         self._choose("eval.every_steps", min(5000, max(500, 100 * round(steps / 400))), "so that it takes little time")
 
     def _warn(self, shape: Shape, tokens: float) -> None:
+        """Add a warning if the corpus or the budget is too small, or the rules are untried for this run."""
         fresh = not self._given["train.init_from"]
         if fresh and self._corpus.pairs < _FEWEST_PAIRS:
             self.warnings.append(
@@ -191,5 +231,5 @@ class Choices:
 
 
 def _count(number: float) -> str:
-    """To two digits."""
+    """Format a number with two significant digits."""
     return f"{float(f'{number:.2g}'):,.15g}"

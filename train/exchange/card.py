@@ -1,4 +1,4 @@
-"""The model card of an export: `README.md`, with Hugging Face's metadata."""
+"""Write an export's model card: a `README.md` with Hugging Face's YAML front matter."""
 
 from collections.abc import Mapping
 from importlib.metadata import version
@@ -7,14 +7,15 @@ from typing import Any
 
 import yaml
 
-from polyhead.data_pipeline import turns
-from polyhead.train.model_folder import StoredModel
+from polyhead.data_pipeline.transforms import turns
+from polyhead.train.exchange import protection
+from polyhead.train.storage.model_folder import StoredModel
 
-_HEADINGS = {"sentences": "Sentences", "beam": "Beam", "bleu": "BLEU", "chrf": "chrF"}  # where there is a BLEU
+_HEADINGS = {"sentences": "Sentences", "beam": "Beam", "bleu": "BLEU", "chrf": "chrF"}  # for scores that include BLEU
 
 
 def pipeline_of(task: str) -> str:
-    """The hub's name for a task from text to text."""
+    """Return the Hugging Face Hub's pipeline tag for a text-to-text task."""
     named = {"summarization": task, "dialogue": "text2text-generation", "grammar_correction": "text2text-generation"}
     return named.get(task, "translation")
 
@@ -27,37 +28,42 @@ def write_card(
     results: Mapping[str, Any],
     pipeline: str | None = None,
 ) -> None:
-    """`results` are those of the run whose final model this is, or empty."""
-    about, shape = stored.description, stored.description.model
-    pipeline = pipeline or pipeline_of(about.task)
-    metadata: dict[str, Any] = {"library_name": library, "pipeline_tag": pipeline, "tags": ["polyhead"]}
-    title = f"A model for the task {about.task}"
+    """Write the card into `folder`. `results` are those of the run whose final model this is, or else empty."""
+    metadata, shape = stored.metadata, stored.metadata.model
+    pipeline = pipeline or pipeline_of(metadata.task)
+    front_matter: dict[str, Any] = {"library_name": library, "pipeline_tag": pipeline, "tags": ["polyhead"]}
+    title = f"A model for the task {metadata.task}"
     if translates := pipeline == "translation":
-        metadata["language"] = [about.source_lang, about.target_lang]
-        title = f"Translation from {about.source_lang} to {about.target_lang}"
+        front_matter["language"] = [metadata.source_lang, metadata.target_lang]
+        title = f"Translation from {metadata.source_lang} to {metadata.target_lang}"
     parameters = sum(weight.numel() for weight in stored.model.parameters())
-    pieces = f", and {about.vocab_size:,} pieces in its vocabulary" if about.vocab_size else ""
+    pieces = f", and {metadata.vocab_size:,} subwords in its vocabulary" if metadata.vocab_size else ""
     lines = [
-        f"---\n{yaml.safe_dump(metadata, allow_unicode=True)}---\n",
+        f"---\n{yaml.safe_dump(front_matter, allow_unicode=True)}---\n",
         f"# {title}\n",
         f"A {shape.norm}-norm Transformer of {parameters:,} parameters, of width {shape.width}{pieces}. "
         f"Exported by Polyhead {version('polyhead')}, which it does not need.\n",
     ]
-    if about.imported_from:
-        lines.append(f"It derives from `{about.imported_from}`, whose licence applies.\n")
-    if about.trained_on_generated_text:
+    if metadata.imported_from:
+        lines.append(f"It derives from `{metadata.imported_from}`, whose licence applies.\n")
+    if metadata.trained_on_generated_text:
         lines.append("It was trained on a small generated corpus, and knows only examples like those.\n")
+    if translates and metadata.protection:
+        usage = protection.protected_usage(folder, stored, usage)
+        lines.append(protection.ABOUT)
     hint = ", with one sentence in each text" if translates else ""
     lines.append(f"## Use\n\nIn this folder{hint}:\n\n```python\n{usage}```\n")
-    if about.task == "dialogue":
-        other, own = (stored.vocabulary.pieces()[mark] for mark in turns.mark_ids(stored.vocabulary))
+    if metadata.task == "dialogue":
+        other, own = (stored.vocabulary.pieces()[token] for token in turns.mark_ids(stored.vocabulary))
         lines.append(f"A text is the turns so far: the model's own each after `{own}`, the others after `{other}`.\n")
     if scored := {split: results[split] for split in ("valid", "test") if results.get(split)}:
-        lines += ["## Scores\n\nOf Polyhead's own code in fp32, before the export.\n", *_table(scored)]
+        lines += ["## Scores\n\nPolyhead's own code measured these in fp32, before the export.\n", *_table(scored)]
     (folder / "README.md").write_text("\n".join(lines).rstrip() + "\n", encoding="utf-8")
 
 
 def _table(scored: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Return the lines of a Markdown table with one row of scores for each split."""
+
     def cell(value: Any) -> str:
         if isinstance(value, str):
             return "`" + value.replace("|", "\\|") + "`"

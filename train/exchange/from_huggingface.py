@@ -1,14 +1,15 @@
-"""Import of a Hugging Face model, by the file of its architecture."""
+"""Import a Hugging Face model, using the module in architectures/ that handles its `model_type`."""
 
 from pydantic import ValidationError
 
 from polyhead.data_pipeline.errors import InputError
 from polyhead.train.exchange.architectures import Architecture, Unsupported, architectures
 from polyhead.train.exchange.hub import Repository
-from polyhead.train.model_folder import StoredModel
+from polyhead.train.storage.model_folder import StoredModel
 
 
 def read(repository: Repository) -> StoredModel:
+    """Convert the repository's model. Whatever prevents that becomes an InputError with the reason."""
     try:
         stored = _architecture(repository).read(repository)
         for name, weight in stored.model.state_dict().items():

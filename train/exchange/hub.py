@@ -1,9 +1,12 @@
-"""The files of a Hugging Face model: in a folder, or fetched from the hub as they are needed."""
+"""Read the files of a Hugging Face model, from a local folder or from the Hub."""
 
 import json
+import os
 import pickle
 import re
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,37 +14,52 @@ import torch
 from torch import Tensor
 
 from polyhead.data_pipeline.errors import InputError
-from polyhead.data_pipeline.extras import require
+from polyhead.data_pipeline.imports import require
+from polyhead.data_pipeline.progress import Bar
 from polyhead.data_pipeline.vocab import Vocabulary
 from polyhead.train.exchange import tokenizer
-from polyhead.train.model_folder import load_tensors
+from polyhead.train.storage.model_folder import load_tensors
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
 
 
 class Repository:
+    """A repository is a model's local folder or its name on the Hub, from which files are downloaded as needed."""
+
     def __init__(self, name: str) -> None:
-        self.name, folder = name, Path(name).expanduser()
-        self._folder = folder if folder.is_dir() else None
-        if folder.is_file():
+        self.name, folder = name, Path(os.path.expanduser(name))
+        with _reading(folder):
+            self._folder, is_file = folder if folder.is_dir() else None, folder.is_file()
+        if is_file:
             raise InputError(f"{name} is a file. Name the model's folder.")
         if not self._folder and not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name, re.ASCII):
             raise InputError(f"there is no folder {name}, and no model of the hub can have that name.")
 
     @property
     def title(self) -> str:
-        """What a model card may say of it, which is not where it lay on somebody's disk."""
+        """Return the name to credit in a model card. For a folder it omits the path, which is private."""
         return self._folder.resolve().name if self._folder else self.name
 
     def find(self, file: str) -> Path | None:
+        """Return a file's local path, downloading it if necessary, or None if the repository has no such file."""
         if self._folder:
-            return self._folder / file if (self._folder / file).is_file() else None
+            with _reading(self._folder / file):
+                return self._folder / file if (self._folder / file).is_file() else None
         hub, errors = require("huggingface_hub", "huggingface"), require("huggingface_hub.errors", "huggingface")
+        bar = type("Bar", (require("huggingface_hub.utils", "huggingface").tqdm, Bar), {})  # It obeys their settings.
         try:
-            return Path(hub.hf_hub_download(self.name, file))
-        except Exception as error:  # its HTTP client's errors come through, and differ between releases
+            return Path(hub.hf_hub_download(self.name, file, tqdm_class=bar))
+        except Exception as error:  # Its HTTP client's errors come through, and differ between releases.
             if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, errors.LocalEntryNotFoundError):
                 return None
             if getattr(getattr(error.__cause__, "response", None), "status_code", None) == 404:
-                return None  # from a mirror, which does not say what it is that it lacks
+                return None  # A mirror answers 404 without saying whether the file or the model is missing.
             reason = next((line for line in str(error).splitlines() if line.strip()), type(error).__name__)
             raise InputError(f"{self.name} is no folder, and its {file} cannot be had from the hub: {reason}") from None
 
@@ -52,12 +70,11 @@ class Repository:
 
     def read(self, file: str) -> bytes:
         path = self._file(file)
-        try:
+        with _reading(path):
             return path.read_bytes()
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}.") from None
 
     def record(self, file: str, *, optional: bool = False) -> dict[str, Any]:
+        """Return the JSON object in a file. An `optional` file that is missing gives an empty one."""
         if optional and self.find(file) is None:
             return {}
         try:
@@ -69,10 +86,10 @@ class Repository:
         return record
 
     def vocabulary(self, size: int) -> Vocabulary:
-        """Its tokenizer, for a model of `size` embeddings."""
+        """Return the repository's tokenizer as the vocabulary of a model with `size` embeddings."""
         if not (found := [path for path in map(self.find, tokenizer.SOURCES) if path]):
             raise InputError(f"cannot import {self.name}: it has no tokenizer ({', '.join(tokenizer.SOURCES)}).")
-        for file in tokenizer.EXTRAS:  # the hub's files come to lie side by side
+        for file in tokenizer.EXTRAS:  # Downloading these puts them in the same folder as the others.
             self.find(file)
         try:
             return tokenizer.read_tokenizer(found[0].parent, size)
@@ -80,6 +97,7 @@ class Repository:
             raise InputError(f"cannot import {self.name}: {error}.") from None
 
     def weights(self) -> dict[str, Tensor]:
+        """Load the weights from one safetensors file, else from sharded ones, else from pytorch_model.bin."""
         if path := self.find("model.safetensors"):
             return load_tensors(path)
         if parts := self.record("model.safetensors.index.json", optional=True).get("weight_map"):
@@ -87,7 +105,9 @@ class Repository:
             return {name: weight for path in paths for name, weight in load_tensors(path).items()}
         if (path := self.find("pytorch_model.bin")) is None:
             raise InputError(f"{self.name} has neither model.safetensors nor pytorch_model.bin.")
-        try:  # most OPUS-MT models come only as a pickle; `weights_only` runs none of its code
+        with _reading(path):  # torch reports a damaged file by an OSError too.
+            path.open("rb").close()
+        try:  # Most OPUS-MT models come only as a pickle. `weights_only` runs none of its code.
             weights = torch.load(path, map_location="cpu", weights_only=True)
         except (pickle.UnpicklingError, struct.error, OSError, EOFError, RuntimeError, ValueError, LookupError):
             weights = None

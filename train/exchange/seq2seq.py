@@ -1,7 +1,7 @@
-"""How our encoder-decoder corresponds to those of Hugging Face that share their names: Marian, Pegasus and BART.
+"""Convert our encoder-decoder to and from Hugging Face's Marian, Pegasus and BART, which share their weight names.
 
-The first two put a position's sines in the first half of the width and its cosines in the second, where ours alternate.
-Reordering the width in every parameter that touches it makes the two the same function.
+The first two put a position's sines in the first half of the hidden dimension and its cosines in the second, where ours
+are interleaved. Permuting that dimension in every parameter that touches it makes the two models the same function.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,15 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from polyhead.train.exchange.architectures import Unsupported
-from polyhead.train.exchange.shapes import ACTIVATIONS
-from polyhead.train.model_folder import StoredModel
+from polyhead.train.exchange.shapes import ACTIVATIONS, Unsupported
 from polyhead.train.nn.config import ModelConfig
 from polyhead.train.nn.positions import sinusoids
+from polyhead.train.storage.model_folder import StoredModel
 
-EMBEDDING, OUTPUT_BIAS = "model.shared.weight", "final_logits_bias"
+EMBEDDING, OUTPUT_LAYER, OUTPUT_BIAS = "model.shared.weight", "lm_head.weight", "final_logits_bias"
+EMBEDDINGS = (EMBEDDING, "model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight")
 POSITION_TABLES = ("model.encoder.embed_positions.weight", "model.decoder.embed_positions.weight")
-# Our settings, each with the keys of config.json that hold it.
+# This maps each of our settings to the keys of config.json that hold it.
 _SETTINGS = {
     "encoder_layers": ["encoder_layers"],
     "decoder_layers": ["decoder_layers"],
@@ -30,7 +30,7 @@ _SETTINGS = {
     "attention_dropout": ["attention_dropout"],
     "activation_dropout": ["activation_dropout"],
 }
-_COPIES = ("model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight", "lm_head.weight")
+_TIED = (*EMBEDDINGS, OUTPUT_LAYER)
 
 _USAGE = """\
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
@@ -46,13 +46,15 @@ def translate(texts, beam={beam}):
 
 
 def usage(stored: StoredModel) -> str:
-    about = stored.description
-    most = about.decode.max_source_length + len(stored.vocabulary.opening) + 1
-    cut = f", truncation=True, max_length={most}" if about.task == "summarization" else ""
-    return _USAGE.format(beam=about.decode.beam, cut=cut)
+    """Return the Python example for the model card."""
+    metadata = stored.metadata
+    max_length = metadata.decode.max_source_length + len(stored.vocabulary.opening) + 1
+    cut = f", truncation=True, max_length={max_length}" if metadata.task == "summarization" else ""
+    return _USAGE.format(beam=metadata.decode.beam, cut=cut)
 
 
 def read_shape(config: Mapping[str, Any], **fixed: Any) -> ModelConfig:
+    """Read the model config from their config.json. `fixed` holds the settings that define the architecture."""
     for name, keys in _SETTINGS.items():
         if config[keys[0]] != config[keys[-1]]:
             raise Unsupported(f"its {keys[0]} and {keys[-1]} differ, and Polyhead's model has one model.{name}")
@@ -61,12 +63,13 @@ def read_shape(config: Mapping[str, Any], **fixed: Any) -> ModelConfig:
 
 
 def write_shape(shape: ModelConfig) -> dict[str, Any]:
+    """Return the model config as keys of their config.json."""
     config = {key: getattr(shape, name) for name, keys in _SETTINGS.items() for key in keys}
     return config | {"activation_function": shape.activation.replace("gelu_tanh", "gelu_new")}
 
 
 def to_theirs(ours: Mapping[str, Tensor], config: ModelConfig) -> dict[str, Tensor]:
-    """With the output's bias, and without tables of positions."""
+    """Convert our weights to theirs, including the output bias but not the position embeddings."""
     theirs = {OUTPUT_BIAS: ours.get("output_bias", torch.zeros(len(ours["embedding"])))[None]}
     for name, parts, axis in _correspondence(config):
         weight = _reordered(ours[name], axis, _halves(config.width), config)
@@ -75,13 +78,16 @@ def to_theirs(ours: Mapping[str, Tensor], config: ModelConfig) -> dict[str, Tens
 
 
 def to_ours(theirs: Mapping[str, Tensor], config: ModelConfig, others: Iterable[str] = ()) -> dict[str, Tensor]:
-    """Without the output's bias and the positions. A weight that is none of these, nor in `others`, is refused."""
+    """Convert their weights to ours, except for the output bias and the position embeddings.
+
+    A weight that has no place in our model is refused, unless `others` names it.
+    """
     # Which of the tied matrices a file holds depends on the release that saved it.
-    embedding, *copies = [theirs[name] for name in (EMBEDDING, *_COPIES) if name in theirs] or [theirs[EMBEDDING]]
+    embedding, *copies = [theirs[name] for name in _TIED if name in theirs] or [theirs[EMBEDDING]]
     if not all(torch.equal(embedding, copy) for copy in copies):
         raise Unsupported("its output layer is not its embedding, and Polyhead's model has one matrix for both")
     known = {part for _, parts, _ in _correspondence(config) for part in parts}
-    if spare := sorted(theirs.keys() - {*known, *_COPIES, *POSITION_TABLES, OUTPUT_BIAS, *others}):
+    if spare := sorted(theirs.keys() - {*known, *_TIED, *POSITION_TABLES, OUTPUT_BIAS, *others}):
         raise Unsupported(f"it holds {spare[0]}, for which its config.json has no place")
     ours, tied = {}, {**theirs, EMBEDDING: embedding}
     for name, parts, axis in _correspondence(config):
@@ -95,15 +101,17 @@ def _reordered(weight: Tensor, axis: int | None, order: Tensor, config: ModelCon
 
 
 def position_table(length: int, width: int) -> Tensor:
+    """Return sinusoidal position embeddings in their layout, of shape [length, width]."""
     return sinusoids(length, torch.empty(width))[:length, _halves(width)]
 
 
 def _halves(width: int) -> Tensor:
+    """Return the permutation that moves the even dimensions (sines) before the odd ones (cosines)."""
     return torch.arange(width).view(-1, 2).T.flatten()
 
 
 def _correspondence(config: ModelConfig) -> Iterator[tuple[str, list[str], int | None]]:
-    """Our name, theirs that it joins, and the axis that runs over the model's width."""
+    """Yield each of our weight names, the names of theirs that it concatenates, and its axis of the model's width."""
 
     def reads(weight: str, bias: str, *theirs: str) -> Iterator[tuple[str, list[str], int | None]]:
         yield weight, [f"{name}.weight" for name in theirs], 1

@@ -1,4 +1,4 @@
-"""Export to Hugging Face's `transformers`, as one of its own architectures, so without remote code."""
+"""Export a model to Hugging Face's `transformers` as one of its built-in architectures, which need no remote code."""
 
 import json
 from collections.abc import Mapping
@@ -11,26 +11,27 @@ from polyhead.data_pipeline.errors import InputError
 from polyhead.train.exchange.architectures import Unsupported, architectures
 from polyhead.train.exchange.card import write_card
 from polyhead.train.exchange.tokenizer import SETTINGS, tokenizer_files
-from polyhead.train.model_folder import StoredModel, save_tensors
+from polyhead.train.storage.model_folder import StoredModel, save_tensors
 
 _TYPES = {"fp32": "float32", "fp16": "float16"}
 
 
 def export(stored: StoredModel, folder: Path, precision: str, results: Mapping[str, Any]) -> None:
+    """Write the weights, the config, the tokenizer and a model card into `folder`."""
     if precision not in _TYPES:
         raise InputError(f"Hugging Face's format has no {precision} weights. Use fp32 or fp16, or ctranslate2.")
     try:
         if not (fitting := [architecture for architecture in architectures() if architecture.fits(stored)]):
-            raise Unsupported(f"none of its architectures is our model for {stored.description.task}")
+            raise Unsupported(f"none of its architectures is our model for {stored.metadata.task}")
         exported = fitting[0].write(stored)
         files = tokenizer_files(stored.vocabulary) | exported.files
-        if stored.description.vocab_size and SETTINGS not in files:
+        if stored.metadata.vocab_size and SETTINGS not in files:
             raise Unsupported("its vocabulary is SentencePiece's, which that architecture's tokenizer cannot read")
     except Unsupported as error:
         raise InputError(f"this model cannot be exported to Hugging Face: {error}.") from None
 
     dtype = getattr(torch, _TYPES[precision])
-    # As copies, since safetensors refuses views of one tensor.
+    # The weights are copied, since safetensors refuses tensors that share storage.
     weights = {name: value.to(dtype, copy=True).contiguous() for name, value in exported.weights.items()}
     save_tensors(folder / "model.safetensors", weights)
     for name, content in (files | {"config.json": exported.config | {"dtype": _TYPES[precision]}}).items():

@@ -1,6 +1,7 @@
-"""A smooth activation and the projection after it, storing only the activation's input.
+"""This kernel fuses a smooth activation with the projection after it, and saves only the activation's input.
 
-Autograd would store its output too: a quarter of all that a layer stores, for a hundredth of its time.
+Autograd would save the output too. That is a quarter of all that a layer stores, and recomputing it takes a hundredth
+of the layer's time.
 """
 
 from collections.abc import Callable
@@ -12,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _aten = torch.ops.aten
-# Each function, and what multiplies a gradient by its slope.
+# Each name maps to the activation and to its backward function, which multiplies a gradient by the derivative.
 SMOOTH: dict[str, tuple[Callable[[Tensor], Tensor], Callable[..., Tensor]]] = {
     "gelu": (F.gelu, _aten.gelu_backward.grad_input),
     "gelu_tanh": (partial(F.gelu, approximate="tanh"), partial(_aten.gelu_backward.grad_input, approximate="tanh")),
@@ -21,6 +22,8 @@ SMOOTH: dict[str, tuple[Callable[[Tensor], Tensor], Callable[..., Tensor]]] = {
 
 
 class _ActivatedLinear(torch.autograd.Function):
+    """This function applies an activation and a linear map, and recomputes the activation in the backward pass."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, name: str) -> Tensor:
         ctx.function, ctx.slope = SMOOTH[name]
@@ -37,5 +40,5 @@ class _ActivatedLinear(torch.autograd.Function):
 
 
 def activated_linear(x: Tensor, weight: Tensor, bias: Tensor, name: str) -> Tensor:
-    """`F.linear(activation(x), weight, bias)` of [tokens, width]."""
+    """Return `F.linear(activation(x), weight, bias)` for `x` of [tokens, width] and the activation `name`."""
     return _ActivatedLinear.apply(x, weight, bias, name)

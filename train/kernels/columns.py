@@ -1,4 +1,4 @@
-"""Splitting a fused projection into queries, keys and values, without a copy in either direction."""
+"""This module splits a fused projection into queries, keys and values, without a copy in either pass."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -9,6 +9,8 @@ from torch import Tensor
 
 
 class _Split(torch.autograd.Function):
+    """This function splits columns, and joins their gradients without a copy if they are adjacent in memory."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, widths: Sequence[int]) -> tuple[Tensor, ...]:
         return x.split(widths, 1)
@@ -27,12 +29,12 @@ class _Split(torch.autograd.Function):
 
 
 def split(x: Tensor, widths: Sequence[int]) -> tuple[Tensor, ...]:
-    """`x.split(widths, 1)`. Gradients that were written into `empty_side_by_side` need no joining."""
+    """Return `x.split(widths, 1)`. Gradients that were written into `empty_side_by_side` need no concatenation."""
     return _Split.apply(x, widths) if x.requires_grad else x.split(widths, 1)
 
 
 def empty_side_by_side(*parts: Tensor) -> list[Tensor]:
-    """Like each of the [tokens, heads, width], as columns of one matrix."""
+    """Allocate a tensor like each of the [tokens, heads, width] `parts`, as adjacent columns of one matrix."""
     widths = [part.shape[1] * part.shape[2] for part in parts]
     columns = parts[0].new_empty(len(parts[0]), sum(widths)).split(widths, 1)
     return [column.view(part.shape) for column, part in zip(columns, parts, strict=True)]

@@ -1,4 +1,7 @@
-"""Dropout from 16 random bits an element. torch draws its CPU masks one number at a time, at ten times the cost."""
+"""This dropout draws 16 random bits for each element, in bulk.
+
+torch draws its CPU masks one number at a time, at ten times the cost.
+"""
 
 from typing import Any
 
@@ -13,23 +16,32 @@ LEVELS = 1 << 16
 
 
 def threshold(p: float) -> tuple[int, float]:
-    """The 16-bit level below which an element is dropped, and the scale that keeps the mean at exactly that rate."""
+    """Return the 16-bit level below which an element is dropped, and the scale that keeps the mean unchanged.
+
+    The scale matches the probability that the level stands for, which is `p` rounded to 16 bits.
+    """
     level = min(round(p * LEVELS), LEVELS - 1)
     return level, LEVELS / (LEVELS - level)
 
 
+def generator() -> np.random.SFC64:
+    """Return the generator of one mask. Its seed comes from torch, so `manual_seed` and checkpointing work as usual."""
+    return np.random.SFC64(int(torch.randint(1 << 62, ())))
+
+
 def keep_mask(like: Tensor, p: float) -> tuple[Tensor, float]:
-    """A uint8 mask and its scale. The seed comes from torch, so `manual_seed` and recomputation work as usual."""
+    """Return a uint8 mask of the elements to keep, and their scale."""
     level, scale = threshold(p)
     if like.device.type != "cpu":
         return torch.empty_like(like, dtype=torch.uint8).bernoulli_(1 / scale), scale
-    bits = np.random.SFC64(int(torch.randint(1 << 62, ()))).random_raw(-(-like.numel() // 4))
-    keep = bits.view(np.uint16)[: like.numel()] >= level
+    keep = generator().random_raw(-(-like.numel() // 4)).view(np.uint16)[: like.numel()] >= level
     # torch converts uint8 to float four times faster than it does bool.
     return torch.from_numpy(keep.view(np.uint8)).view(like.shape), scale
 
 
 class _DropoutAdd(torch.autograd.Function):
+    """This function computes `residual + dropout(branch)`, and saves only a mask of one byte for each element."""
+
     @staticmethod
     def forward(ctx: Any, branch: Tensor, residual: Tensor | None, p: float) -> Tensor:
         keep, ctx.scale = keep_mask(branch, p)

@@ -1,4 +1,4 @@
-"""The feed-forward network with one stored activation and no stored mask."""
+"""This kernel computes the ReLU feed-forward network, saving one hidden activation and no dropout mask."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from polyhead.train.kernels.dropout import keep_mask
 
-# (grad, hidden) -> the sum of the rows of `grad`, once it has been zeroed wherever `hidden` is.
+# A gate takes (grad, hidden), zeroes `grad` in place wherever `hidden` is zero, and returns the sum of its rows.
 Gate = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -17,9 +17,10 @@ def _gate(grad: Tensor, hidden: Tensor) -> Tensor:
 
 
 class _FeedForward(torch.autograd.Function):
-    """A unit that is off and one that is dropped are both zero, so `hidden > 0` is the whole backward mask.
+    """This function computes both linear maps, the ReLU and dropout, with a backward pass of its own.
 
-    Dropout's scale rides on the matrix products.
+    An inactive unit and a dropped one are both zero, so `hidden > 0` is the whole backward mask. Dropout's scale is
+    folded into the matrix products.
     """
 
     @staticmethod
@@ -42,6 +43,7 @@ class _FeedForward(torch.autograd.Function):
 
 
 def scaled_product(a: Tensor, b: Tensor, scale: float) -> Tensor:
+    """Return `scale * (a @ b)` without a separate pass for the scale."""
     return a.new_empty(len(a), b.shape[1]).addmm_(a, b, beta=0, alpha=scale)
 
 

@@ -1,6 +1,7 @@
-"""Attention over packed sequences by torch's own fused kernel, one call for each run of sequences of equal length.
+"""This kernel runs `scaled_dot_product_attention` on packed sequences, once for each run of equal lengths.
 
-It stores no weights and copies no input, which pays where sequences are long or all alike. On a CPU it has no dropout.
+It stores no attention weights and copies no input, which pays off where sequences are long or all of one length. It has
+no dropout, since torch's fused kernel has none on a CPU.
 """
 
 import numpy as np
@@ -10,11 +11,13 @@ from torch import Tensor
 
 from polyhead.data_pipeline.batch import Layout
 
-LONG = 96  # tokens in the mean token's sequence, from which a call for each costs less than padding and storing weights
-_MANY = 3  # sequences of one length, from which it pays however short they are
+# From this mean length, weighted by tokens, one call for each sequence costs less than padding and storing weights.
+LONG = 96
+_MANY = 3  # With this many sequences, all of one length, the kernel is faster however short they are.
 
 
 def pays(rows: Layout, cols: Layout) -> bool:
+    """Return whether this kernel is expected to be faster than padded attention on these layouts."""
     lengths = np.concatenate([rows.lengths, cols.lengths], dtype=np.int64)
     if lengths @ lengths >= LONG * lengths.sum():
         return True
@@ -27,7 +30,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, rows: Layout, cols: Layout, *, causa
     counts = np.diff(starts, append=len(rows.lengths))
 
     def runs(x: Tensor, layout: Layout) -> list[Tensor]:
-        """Views, each [sequences, heads, length, width]."""
+        """Return a view of each run of equal lengths, as [sequences, heads, length, width]."""
         lengths = layout.lengths[starts]
         parts = x.split((counts * lengths).tolist()) if len(starts) > 1 else [x]
         shapes = zip(counts.tolist(), lengths.tolist(), strict=True)

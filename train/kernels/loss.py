@@ -1,4 +1,7 @@
-"""The output projection and the smoothed loss in chunks, so that the logits of a whole batch never exist."""
+"""This kernel fuses the output projection with label-smoothed cross-entropy.
+
+It works in chunks of tokens, so the logits of a whole batch are never in memory at once.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,17 +11,21 @@ from torch import Tensor
 
 from polyhead.data_pipeline.batch import IGNORE
 
-# (logits, labels, smoothing, gain) -> [2, rows]: the smoothed and the plain loss of each row.
+# A row loss maps (logits, labels, smoothing, gain) to [2, rows]: the smoothed and the unsmoothed loss of each row.
 # It overwrites the logits with `gain` times the smoothed loss's gradient.
 RowLoss = Callable[[Tensor, Tensor, float, float], Tensor]
 
 
 def chunk_rows(vocab_size: int, on_gpu: bool) -> int:
-    """Each chunk is another pass over the weight and its gradient, so smaller ones save memory but cost time."""
+    """Return the number of tokens in a chunk.
+
+    Each chunk is another pass over the weight and its gradient, so smaller ones save memory but cost time.
+    """
     return max(512, (1 << 29 if on_gpu else 1 << 23) // vocab_size // 256 * 256)
 
 
 def row_loss(logits: Tensor, labels: Tensor, smoothing: float, gain: float) -> Tensor:
+    """Compute a `RowLoss` in plain torch, overwriting `logits` with their gradient."""
     z = logits.to(torch.promote_types(logits.dtype, torch.float32))
     counted = labels != IGNORE
     labels = labels.clamp(min=0)[:, None]
@@ -34,7 +41,10 @@ def row_loss(logits: Tensor, labels: Tensor, smoothing: float, gain: float) -> T
 
 
 class _ChunkedLoss(torch.autograd.Function):
-    """The gradients are made in the forward pass, while a chunk's logits are at hand."""
+    """This function computes the loss and its gradients in the forward pass, while a chunk's logits are at hand.
+
+    The backward pass only scales those gradients.
+    """
 
     @staticmethod
     def forward(
@@ -45,12 +55,12 @@ class _ChunkedLoss(torch.autograd.Function):
         labels: Tensor,
         smoothing: float,
         per_row: RowLoss,
-        learning: bool,
+        needs_grad: bool,
     ) -> tuple[Tensor, Tensor]:
         # The loss scale is not known yet. In fp16, `gain` keeps small probabilities from underflowing, and `shrink`
         # keeps the weight's sum over all tokens from overflowing.
         gain, ctx.shrink = (1024.0, min(1.0, 256 / len(x))) if x.dtype == torch.float16 else (1.0, 1.0)
-        grad_x, grad_weight = (torch.empty_like(x), torch.empty_like(weight)) if learning else (x, weight)
+        grad_x, grad_weight = (torch.empty_like(x), torch.empty_like(weight)) if needs_grad else (x, weight)
         grad_bias = None if bias is None else torch.zeros_like(bias)
         rows, losses = chunk_rows(len(weight), x.is_cuda), []
         buffer = x.new_empty(min(rows, len(x)), len(weight))
@@ -58,7 +68,7 @@ class _ChunkedLoss(torch.autograd.Function):
             part = slice(start, start + rows)
             logits = torch.mm(x[part], weight.T, out=buffer[: len(x[part])])
             losses.append(per_row(logits if bias is None else logits.add_(bias), labels[part], smoothing, gain))
-            if learning:
+            if needs_grad:
                 grad_x[part].addmm_(logits, weight, beta=0, alpha=1 / gain)
                 grad_weight.addmm_(logits.T, x[part], beta=int(start > 0), alpha=ctx.shrink / gain)
                 if grad_bias is not None:

@@ -1,6 +1,7 @@
-"""Attention over packed sequences as batched matrix products, padding only among sequences of similar length.
+"""This kernel computes attention over packed sequences as batched matrix products.
 
-On sentences this is about three times faster on a CPU than `scaled_dot_product_attention`, and it has cheap dropout.
+It groups sequences of similar length and pads only within a group. On sentences this is about three times faster on a
+CPU than `scaled_dot_product_attention`, and it has cheap dropout.
 """
 
 from dataclasses import dataclass
@@ -14,12 +15,15 @@ from polyhead.data_pipeline.batch import Layout
 from polyhead.train.kernels import fused_attention
 from polyhead.train.kernels.dropout import keep_mask
 
-_PADDING_IN_GROUP = 192  # tokens of padding that cost about as much as the calls for one more group
-_SCORES_IN_GROUP = 1 << 18  # for each head; bounds the temporaries of long sequences
+_PADDING_IN_GROUP = 192  # This many tokens of padding cost about as much as the calls for one more group.
+_SCORES_IN_GROUP = 1 << 18  # This limit on each head's scores bounds the temporaries of long sequences.
 
 
 class _Side:
-    """Moves queries or keys between [tokens, heads, width] and, for each group, [sequences * heads, length, width]."""
+    """A side converts the queries, or the keys and values, between their packed and their padded form.
+
+    The packed form is [tokens, heads, width]. The padded one is [sequences * heads, length, width] for each group.
+    """
 
     def __init__(self, lengths: np.ndarray, groups: list[np.ndarray], heads: int, device: torch.device) -> None:
         starts = np.cumsum(lengths) - lengths
@@ -42,7 +46,10 @@ class _Side:
         self._forth: dict[int, Tensor] = {}
 
     def pad(self, x: Tensor, *, zeros: bool = False) -> Tensor:
-        """One gather, straight from a slice of a fused projection."""
+        """Return the padded vectors of all groups in one gather, which can read a slice of a fused projection.
+
+        With `zeros`, the padding is zero.
+        """
         width = x.shape[2]
         if x.stride()[1:] != (width, 1) or x.stride(0) % width:
             x = x.clone(memory_format=torch.contiguous_format)
@@ -62,12 +69,15 @@ class _Side:
 
 @dataclass(frozen=True)
 class _Plan:
+    """A plan holds a batch's padding indices and each group's additive attention mask. All layers share it."""
+
     rows: _Side
     cols: _Side
     biases: list[Tensor]
 
 
 def group_by_length(sizes: np.ndarray) -> list[np.ndarray]:
+    """Return the sequences' indices in groups of similar length, longest first."""
     order = np.argsort(-sizes, kind="stable")
     groups = []
     while len(order):
@@ -93,6 +103,8 @@ def _plan(rows: Layout, cols: Layout, causal: bool, q: Tensor) -> _Plan:
 
 
 class _Attend(torch.autograd.Function):
+    """This function computes attention group by group, and saves the attention weights for its backward pass."""
+
     @staticmethod
     def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, plan: _Plan, dropout: float) -> Tensor:
         rows, cols = plan.rows, plan.cols
@@ -133,4 +145,9 @@ class _Attend(torch.autograd.Function):
 def attend(q: Tensor, k: Tensor, v: Tensor, rows: Layout, cols: Layout, *, causal: bool, dropout: float) -> Tensor:
     if not dropout and fused_attention.pays(rows, cols):
         return fused_attention.attend(q, k, v, rows, cols, causal=causal)
+    return by_products(q, k, v, rows, cols, causal=causal, dropout=dropout)
+
+
+def by_products(q: Tensor, k: Tensor, v: Tensor, rows: Layout, cols: Layout, *, causal: bool, dropout: float) -> Tensor:
+    """Compute attention by matrix products whatever the lengths, so that the longest sequences take the most memory."""
     return _Attend.apply(q, k, v, _plan(rows, cols, causal, q), dropout)

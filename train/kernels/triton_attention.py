@@ -1,4 +1,4 @@
-"""Variable-length flash attention, with tiles the size of sentences.
+"""This Triton kernel computes variable-length flash attention, with tiles the size of sentences.
 
 torch's own kernel works in tiles of 128 tokens, which a sentence mostly leaves empty, and it has no dropout.
 A program handles one head of one sequence, and every `num_programs(1)`-th tile of it, so any grid is correct.
@@ -13,9 +13,10 @@ from torch import Tensor
 
 from polyhead.data_pipeline.batch import Layout
 from polyhead.train.kernels.columns import empty_side_by_side
+from polyhead.train.kernels.compile_cache import launch
 from polyhead.train.kernels.triton_random import draw_seed
 
-FORWARD, BACKWARD = (32, 2), (32, 2)  # the tile and the warps
+FORWARD, BACKWARD = (32, 2), (32, 2)  # each pass's tile size and number of warps
 
 
 @triton.jit
@@ -72,7 +73,7 @@ def _drop(
     keys: tl.tensor,
     P: tl.constexpr,
 ) -> tl.tensor:
-    """The mask is a function of the place, so the backward pass draws it again."""
+    """Apply dropout. The mask is a function of the seed and the position, so the backward pass draws it again."""
     if P > 0:
         noise = tl.rand(tl.load(Seed) + tl.program_id(0), rows[:, None] * keys + cols[None, :])
         x = tl.where(noise >= P, x / (1 - P), 0.0)
@@ -87,20 +88,32 @@ def _sequence(Offsets: tl.tensor, HEADS: tl.constexpr) -> tuple:
 
 # fmt: off
 @triton.jit
+def _locate(
+    Q: tl.tensor, K: tl.tensor, V: tl.tensor, Out: tl.tensor, LogSum: tl.tensor, q_start: tl.tensor, k_start: tl.tensor,
+    q_stride: tl.tensor, k_stride: tl.tensor, v_stride: tl.tensor,
+    HEADS: tl.constexpr, DK: tl.constexpr, DV: tl.constexpr,
+) -> tuple:
+    """Advance the pointers that both passes share to this program's sequence and head."""
+    head = tl.program_id(0) % HEADS
+    return (
+        Q + (q_start * q_stride + head * DK),
+        K + (k_start * k_stride + head * DK),
+        V + (k_start * v_stride + head * DV),
+        Out + (q_start * HEADS + head) * DV,
+        LogSum + (q_start * HEADS + head),
+    )
+
+
+@triton.jit
 def _forward(
     Q: tl.tensor, K: tl.tensor, V: tl.tensor, Out: tl.tensor, LogSum: tl.tensor, Rows: tl.tensor, Cols: tl.tensor,
     Seed: tl.tensor, q_stride: tl.tensor, k_stride: tl.tensor, v_stride: tl.tensor, scale: tl.tensor,
     HEADS: tl.constexpr, DK: tl.constexpr, DV: tl.constexpr, BK: tl.constexpr, BV: tl.constexpr, TILE: tl.constexpr,
     CAUSAL: tl.constexpr, P: tl.constexpr,
 ) -> None:
-    head = tl.program_id(0) % HEADS
     q_start, queries = _sequence(Rows, HEADS)
     k_start, keys = _sequence(Cols, HEADS)
-    Q += q_start * q_stride + head * DK
-    K += k_start * k_stride + head * DK
-    V += k_start * v_stride + head * DV
-    Out += (q_start * HEADS + head) * DV
-    LogSum += q_start * HEADS + head
+    Q, K, V, Out, LogSum = _locate(Q, K, V, Out, LogSum, q_start, k_start, q_stride, k_stride, v_stride, HEADS, DK, DV)
     for first_row in range(tl.program_id(1) * TILE, queries, tl.num_programs(1) * TILE):
         rows = first_row + tl.arange(0, TILE)
         q = _load(Q, q_stride, rows, queries, DK, BK)
@@ -114,10 +127,10 @@ def _forward(
             scores = _scores(q, k, rows, cols, keys, scale, CAUSAL)
             new_top = tl.maximum(top, tl.max(scores, 1))
             weights = tl.exp(scores - new_top[:, None])
-            fade = tl.exp(top - new_top)
-            total = total * fade + tl.sum(weights, 1)
+            rescale = tl.exp(top - new_top)
+            total = total * rescale + tl.sum(weights, 1)
             kept = _drop(weights, Seed, rows, cols, keys, P).to(v.dtype)
-            out = tl.dot(kept, v, out * fade[:, None], input_precision="ieee")
+            out = tl.dot(kept, v, out * rescale[:, None], input_precision="ieee")
             top = new_top
         total = tl.maximum(total, 1.0)  # only a sequence without keys has less
         _store(Out, HEADS * DV, rows, queries, out / total[:, None], DV, BV)
@@ -132,16 +145,12 @@ def _backward(
     HEADS: tl.constexpr, DK: tl.constexpr, DV: tl.constexpr,
     BK: tl.constexpr, BV: tl.constexpr, TILE: tl.constexpr, CAUSAL: tl.constexpr, P: tl.constexpr,
 ) -> None:
-    """Two sweeps, so that every gradient has one writer: no atomics, and the same bits on every run."""
+    """Compute the gradients in two sweeps, so that each has one writer: it needs no atomics and is deterministic."""
     head = tl.program_id(0) % HEADS
     q_start, queries = _sequence(Rows, HEADS)
     k_start, keys = _sequence(Cols, HEADS)
-    Q += q_start * q_stride + head * DK
-    K += k_start * k_stride + head * DK
-    V += k_start * v_stride + head * DV
-    Out += (q_start * HEADS + head) * DV
+    Q, K, V, Out, LogSum = _locate(Q, K, V, Out, LogSum, q_start, k_start, q_stride, k_stride, v_stride, HEADS, DK, DV)
     Grad += (q_start * HEADS + head) * DV
-    LogSum += q_start * HEADS + head
     DQ += q_start * dq_stride + head * DK
     DKey += k_start * dkv_stride + head * DK
     DValue += k_start * dkv_stride + head * DV
@@ -193,8 +202,9 @@ def _launch(
     _, heads, key_width = q.shape
     sequences, value_width = len(rows.lengths), v.shape[2]
     blocks = [max(16, triton.next_power_of_2(width)) for width in (key_width, value_width)]
-    # As many programs for a sequence as one of mean length has tiles: few stand idle, and long documents spread out.
-    kernel[sequences * heads, max(1, len(q) // (sequences * tile))](
+    # Each sequence gets as many programs as one of mean length has tiles, so few are idle and long ones spread out.
+    launch(
+        kernel[sequences * heads, max(1, len(q) // (sequences * tile))],
         *tensors,
         *(rows.offsets, cols.offsets, seed, q.stride(0), k.stride(0), v.stride(0), key_width**-0.5),
         *(heads, key_width, value_width, *blocks, tile, causal, dropout),
@@ -204,6 +214,8 @@ def _launch(
 
 
 class _Attend(torch.autograd.Function):
+    """This function launches the kernels, and saves each query's log-sum-exp instead of its attention weights."""
+
     @staticmethod
     def forward(
         ctx: Any, q: Tensor, k: Tensor, v: Tensor, rows: Layout, cols: Layout, causal: bool, dropout: float

@@ -1,4 +1,4 @@
-"""The ReLU's backward pass and the first bias's gradient in one pass over the hidden units, in place."""
+"""This Triton kernel computes the ReLU's backward pass, in place, and the first bias's gradient in one pass."""
 
 import torch
 import triton
@@ -6,8 +6,9 @@ import triton.language as tl
 from torch import Tensor
 
 from polyhead.train.kernels import feed_forward as portable
+from polyhead.train.kernels.compile_cache import launch
 
-_ROWS, _COLUMNS, _PROGRAMS = 16, 256, 128  # a tile, and how many programs share a column's rows
+_ROWS, _COLUMNS, _PROGRAMS = 16, 256, 128  # a tile's shape, and how many programs share a column's rows
 
 
 # fmt: off
@@ -30,9 +31,10 @@ def _gate(
 
 
 def gate(grad: Tensor, hidden: Tensor) -> Tensor:
+    """Zero `grad` in place wherever `hidden` is zero, and return the sum of its rows."""
     rows, width = grad.shape
     partial = grad.new_empty(_PROGRAMS, width, dtype=torch.float32)
-    _gate[triton.cdiv(width, _COLUMNS), _PROGRAMS](grad, hidden, partial, rows, width, _ROWS, _COLUMNS)
+    launch(_gate[triton.cdiv(width, _COLUMNS), _PROGRAMS], grad, hidden, partial, rows, width, _ROWS, _COLUMNS)
     return partial.sum(0).to(grad.dtype)
 
 

@@ -1,4 +1,4 @@
-"""The smoothed loss of a chunk of logits and its gradient in one kernel, in place."""
+"""This Triton kernel computes the label-smoothed loss of a chunk of logits, and overwrites them with its gradient."""
 
 import torch
 import triton
@@ -6,6 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from polyhead.train.kernels import loss
+from polyhead.train.kernels.compile_cache import launch
 
 
 # fmt: off
@@ -42,7 +43,7 @@ def _row_loss(logits: Tensor, labels: Tensor, smoothing: float, gain: float) -> 
     rows, vocab = logits.shape
     losses = logits.new_empty(2, rows, dtype=torch.float32)
     block = min(8192, triton.next_power_of_2(vocab))
-    _rows[(rows,)](logits, labels, losses, rows, smoothing, gain, vocab, block, num_warps=8)
+    launch(_rows[(rows,)], logits, labels, losses, rows, smoothing, gain, vocab, block, num_warps=8)
     return losses
 
 

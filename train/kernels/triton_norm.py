@@ -1,4 +1,4 @@
-"""Dropout, the residual sum and layer normalisation in one pass over memory, each way."""
+"""These Triton kernels fuse dropout, the residual sum and layer normalisation into one pass over memory each way."""
 
 from typing import Any
 
@@ -7,11 +7,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from polyhead.train.kernels.compile_cache import launch
 from polyhead.train.kernels.dropout import threshold
 from polyhead.train.kernels.reference import NORM_EPSILON
 from polyhead.train.kernels.triton_random import draw_seed
 
-PROGRAMS = 1024  # of the backward pass; each sums the weight's and the bias's gradients over its share of the rows
+# Each program of the backward pass sums the weight's and the bias's gradients over its share of the rows.
+PROGRAMS = 1024
 WARPS = 4
 
 
@@ -29,7 +31,10 @@ def _drop(
     LEVEL: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> tl.tensor:
-    """One Philox call serves eight elements. The mask is a function of the place, so it is never stored."""
+    """Apply dropout, with one Philox call for eight elements.
+
+    The mask is a function of the seed and the position, so it is never stored.
+    """
     if LEVEL > 0:
         a, b, c, d = tl.randint4x(tl.load(Seed), row * (BLOCK // 8) + tl.arange(0, BLOCK // 8))
         x = tl.where(_halves(tl.interleave(tl.interleave(a, b), tl.interleave(c, d))) >= LEVEL, x * scale, 0.0)
@@ -89,6 +94,8 @@ def _constants(width: int, p: float, epsilon: float) -> tuple[float, float, int,
 
 
 class _DropoutAddNorm(torch.autograd.Function):
+    """This function computes `layer_norm(residual + dropout(branch))`, and saves the sum but no mask."""
+
     @staticmethod
     def forward(
         ctx: Any, branch: Tensor, residual: Tensor, weight: Tensor, bias: Tensor, p: float, epsilon: float
@@ -96,7 +103,8 @@ class _DropoutAddNorm(torch.autograd.Function):
         branch, residual = branch.contiguous(), residual.contiguous()
         total, out = torch.empty_like(branch), torch.empty_like(branch)
         ctx.seed, ctx.constants = draw_seed(branch.device, p), _constants(len(weight), p, epsilon)
-        _forward[(len(branch),)](branch, residual, weight, bias, total, out, ctx.seed, *ctx.constants, num_warps=WARPS)
+        tensors = branch, residual, weight, bias, total, out, ctx.seed
+        launch(_forward[(len(branch),)], *tensors, *ctx.constants, num_warps=WARPS)
         ctx.save_for_backward(total, weight)
         return out
 
@@ -106,7 +114,7 @@ class _DropoutAddNorm(torch.autograd.Function):
         d_branch, d_residual = torch.empty_like(total), torch.empty_like(total)
         partial = total.new_empty(min(PROGRAMS, len(total)), 2, len(weight), dtype=torch.float32)
         tensors = grad.contiguous(), total, weight, d_branch, d_residual, partial, ctx.seed
-        _backward[(len(partial),)](*tensors, len(total), *ctx.constants, num_warps=WARPS)
+        launch(_backward[(len(partial),)], *tensors, len(total), *ctx.constants, num_warps=WARPS)
         return d_branch, d_residual, *partial.sum(0).to(weight.dtype), None, None
 
 

@@ -1,30 +1,33 @@
-"""BERT (Devlin et al., 2019): the encoder, and the two heads of its pre-training."""
+"""This module implements BERT (Devlin et al., 2019): the encoder, and the two heads of its pre-training."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from polyhead.data_pipeline.batch import Batch
+from polyhead.train.models.classifier import class_losses
 from polyhead.train.nn.attention import linear
-from polyhead.train.nn.class_loss import class_losses
 from polyhead.train.nn.encoder import Encoder
 from polyhead.train.nn.feed_forward import ACTIVATIONS
+from polyhead.train.nn.initialisation import random_table
 from polyhead.train.nn.norm import norm
 from polyhead.train.nn.stack import penalised
 from polyhead.train.nn.variant import Site
 
 
 class Bert(nn.Module):
+    """BERT encodes token and segment embeddings, and pools each sequence into one vector."""
+
     def __init__(self, site: Site, vocab_size: int, *, pools: bool = True) -> None:
         super().__init__()
         width = site.config.width
-        self.embedding = nn.Parameter(torch.randn(vocab_size, width) * width**-0.5)
+        self.embedding = random_table(vocab_size, width)
         self.segment_embedding = nn.Parameter(torch.zeros(2, width))
         self.encoder = Encoder(site)
         self.pooler = linear(width, width) if pools else None
 
     def forward(self, batch: Batch) -> Tensor:
-        """What the first token says of each sequence: [sequences, width]."""
+        """Return the pooled state of each sequence's first token, [sequences, width]."""
         return self._pool(self._encode(batch, batch.layouts["tokens"].offsets[:-1]))
 
     def _encode(self, batch: Batch, rows: Tensor) -> Tensor:
@@ -38,7 +41,10 @@ class Bert(nn.Module):
 
 
 class MaskedBert(Bert):
-    """A batch names the tokens to predict in `masked`, and only those pass through the head."""
+    """This model adds the heads for masked language modelling and, optionally, next-sentence prediction.
+
+    A batch lists the tokens to predict in `masked`, and only those pass through the language-model head.
+    """
 
     def __init__(self, site: Site, vocab_size: int, *, next_sentence: bool) -> None:
         super().__init__(site, vocab_size, pools=next_sentence)
@@ -48,10 +54,10 @@ class MaskedBert(Bert):
         self.next_sentence = linear(self.config.width, 2) if next_sentence else None
 
     def forward(self, batch: Batch, smoothing: float) -> tuple[Tensor, Tensor]:  # type: ignore[override]
-        """The summed loss of both heads, and the plain one of the masked tokens.
+        """Return the summed loss of both heads, and the unsmoothed loss of the masked tokens.
 
-        A pair's loss counts once for each of its masked tokens. Divided by their number, that is BERT's sum of two
-        means, and needs no second count from the other ranks.
+        A pair's next-sentence loss counts once for each of its masked tokens. Divided by their number, the total is
+        BERT's sum of two means, and needs no second count from the other ranks.
         """
         x, follows = self._heads(batch)
         loss, plain = self.kernels.smoothed_loss(
@@ -62,7 +68,7 @@ class MaskedBert(Bert):
         return penalised(loss, self, batch.count), plain
 
     def logits(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
-        """[masked, vocabulary], and [sequences, 2] if it has the head for the next sentence."""
+        """Return the token logits, [masked, vocabulary], and the next-sentence logits, [sequences, 2] or None."""
         x, follows = self._heads(batch)
         return F.linear(x, self.embedding, self.output_bias), follows
 

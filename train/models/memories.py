@@ -1,4 +1,4 @@
-"""What Transformer-XL remembers of each stream of text from one step to the next."""
+"""This module keeps Transformer-XL's memory of each stream of text from one training step to the next."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,20 +6,26 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# A stream's number, and whether its text starts here. None stands for a stream with a full memory of zeros.
+# A stream is given by its number and whether its text starts here. None stands for one with a full memory of zeros.
 Stream = tuple[int, bool] | None
 
 
 class Memories:
-    """By stream and not by rank or micro-batch, so that any number of either can go on from them."""
+    """This class stores the latest hidden states of each stream.
+
+    They are keyed by stream and not by rank or micro-batch, so a run can resume with any number of either.
+    """
 
     def __init__(self, length: int) -> None:
         self.length = length
         self._own: dict[int, Tensor] = {}  # each [layers, up to `length`, width]
-        self._restored: dict[int, Tensor] = {}  # of all ranks
+        self._restored: dict[int, Tensor] = {}  # the memories of all ranks, from a checkpoint
 
     def recall(self, streams: Sequence[Stream], empty: Tensor) -> tuple[Tensor, list[int]]:
-        """The memory of a batch, like `empty` but for its length; and each stream's count of real places."""
+        """Return a batch's memory, and the number of real positions in each stream's.
+
+        The memory is shaped like `empty` except for its length. Shorter streams are padded on the left.
+        """
         found = []
         for stream in streams:
             if stream is None:
@@ -34,6 +40,7 @@ class Memories:
         return torch.stack(found, 1), filled
 
     def keep(self, streams: Sequence[Stream], states: Tensor, filled: Sequence[int]) -> None:
+        """Store the last `length` of each stream's `states`, of which the last `filled` positions are real."""
         # A pass that overflowed costs its own step, and must not spoil the next.
         states = states[:, :, max(0, states.shape[2] - self.length) :].nan_to_num(0, 0, 0)
         for stream, memory, count in zip(streams, states.unbind(1), filled, strict=True):
@@ -41,7 +48,7 @@ class Memories:
                 self._own[stream[0]] = memory[:, max(0, memory.shape[1] - count) :]
 
     def tensors(self) -> dict[str, Tensor]:
-        """Of the streams that this rank reads."""
+        """Return the memories of the streams that this rank reads, named for a checkpoint."""
         return {f"memory.{number}": memory for number, memory in self._own.items()}
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:

@@ -1,6 +1,7 @@
-"""Transformer-XL (Dai et al., 2019): a decoder that also attends to its own states from earlier segments.
+"""This module implements Transformer-XL (Dai et al., 2019), a decoder that also attends to earlier segments.
 
-Segments are dense here, [streams, length]. A memory is [layers, streams, length, width]: each layer's past inputs.
+Segments are dense here, [streams, length]. A memory holds each layer's past inputs, as [layers, streams, length,
+width].
 """
 
 from collections.abc import Sequence
@@ -17,15 +18,20 @@ from polyhead.train.models.memories import Memories
 from polyhead.train.nn.attention import linear
 from polyhead.train.nn.blocks import Block
 from polyhead.train.nn.config import ModelConfig
+from polyhead.train.nn.initialisation import random_table
 from polyhead.train.nn.inputs import Inputs
 from polyhead.train.nn.norm import final_norm
 from polyhead.train.nn.positions import sinusoids
 from polyhead.train.nn.stack import run
 from polyhead.train.nn.variant import Site
+from polyhead.train.search.transfers import upload
 
 
 class RelativeAttention(nn.Module):
-    """The score of query i for key j is (q_i + u) . k_j + (q_i + v) . W R_(i - j), with sinusoids R."""
+    """This attention covers the memory and the current segment, with relative positions.
+
+    The score of query i for key j is (q_i + u) . k_j + (q_i + v) . W R_(i - j), with sinusoids R.
+    """
 
     def __init__(self, site: Site) -> None:
         super().__init__()
@@ -37,17 +43,18 @@ class RelativeAttention(nn.Module):
         self.output = linear(values, config.width)
 
     def forward(self, x: Tensor, memory: Tensor, biases: Tensor, mask: Tensor) -> Tensor:
-        """`x` is [streams * length, width], `biases` are u and v, and `mask` is added to the scores."""
+        """Attend from `x`, [streams * length, width]. `biases` are u and v, and `mask` is added to the scores."""
         x = x.view(len(memory), -1, x.shape[1])
         length, reach = x.shape[1], x.shape[1] + memory.shape[1]
         k, v = map(self._by_head, self.key_value(torch.cat([memory, x], 1)).split(self.sizes, 2))
         q = self._by_head(self.query(x))
         by_content, by_distance = ((q + bias[:, None]) * q.shape[3] ** -0.5 for bias in biases)
-        # The distances from reach - 1 down to 0, and one to spare. With rows read one column shorter, each query's
-        # scores slide to its own keys; what slides in from the next row belongs to later keys, which are masked.
+        # This is the relative shift. The distances run from reach - 1 down to 0, with one to spare. With rows read
+        # one column shorter, each query's scores shift to its own keys; what shifts in from the next row belongs to
+        # later keys, which are masked.
         distances = self._by_head(self.relative(F.pad(sinusoids(reach, x)[:reach].flip(0), (0, 0, 0, 1)))[None])
-        slid = (by_distance @ distances.mT).flatten(2).narrow(2, length - 1, length * reach)
-        scores = (by_content @ k.mT).add_(slid.unflatten(2, (length, reach))).add_(mask)
+        shifted = (by_distance @ distances.mT).flatten(2).narrow(2, length - 1, length * reach)
+        scores = (by_content @ k.mT).add_(shifted.unflatten(2, (length, reach))).add_(mask)
         weights = dropout_add(scores.softmax(3), None, self.dropout if self.training else 0.0)
         return self.output((weights @ v).transpose(1, 2).flatten(2).flatten(0, 1))
 
@@ -56,6 +63,8 @@ class RelativeAttention(nn.Module):
 
 
 class RecurrentBlock(Block):
+    """This block's self-attention also reads the layer's memory of earlier segments."""
+
     def __init__(self, site: Site) -> None:
         super().__init__(site, RelativeAttention)
 
@@ -67,6 +76,8 @@ class RecurrentBlock(Block):
 
 
 class TransformerXL(nn.Module):
+    """This language model carries each stream's hidden states from one segment to the next."""
+
     def __init__(
         self,
         config: ModelConfig,
@@ -79,23 +90,23 @@ class TransformerXL(nn.Module):
         super().__init__()
         self.config, self.memories, self.kernels, self.recompute = config, memories, kernels, recompute
         site = Site(config, kernels, "decoder")
-        self.embedding = nn.Parameter(torch.randn(vocab_size, config.width) * config.width**-0.5)
+        self.embedding = random_table(vocab_size, config.width)
         self.score_biases = nn.Parameter(torch.zeros(2, config.heads, config.head_widths[0]))  # all layers' u and v
         self.inputs, self.norm = Inputs(site), final_norm(site)
         self.layers = nn.ModuleList(RecurrentBlock(replace(site, depth=depth)) for depth in range(site.layers))
 
     def forward(self, batch: Batch, smoothing: float) -> tuple[Tensor, Tensor]:
-        """Each of the batch's streams goes on from its own memory, and leaves its next."""
+        """Return the summed loss with and without label smoothing, reading and updating each stream's memory."""
         streams = batch.notes["streams"]
         memory, filled = self.memories.recall(streams, self.no_memory(len(streams)))
-        x, states = self.decode(batch.tensors["previous"].view(len(streams), -1), memory, filled)
+        x, states = self.decode(batch.tensors["decoder_input"].view(len(streams), -1), memory, filled)
         self.memories.keep(streams, states, [count + len(x) // len(streams) for count in filled])
         return self.kernels.smoothed_loss(x, self.embedding, batch.tensors["labels"], smoothing)
 
     def decode(self, tokens: Tensor, memory: Tensor, filled: Sequence[int] = ()) -> tuple[Tensor, Tensor]:
-        """The outputs, [streams * length, width], and the memory with this segment's states, which take no gradient.
+        """Return the outputs, [streams * length, width], and the memory extended by this segment's detached states.
 
-        Of each stream's memory only the last `filled` places are real; by default all.
+        Only the last `filled` positions of each stream's memory are real; by default all are.
         """
         (streams, length), past = tokens.shape, memory.shape[2]
         x = self.inputs(F.embedding(tokens.flatten(), self.embedding), Layout.of([length] * streams))
@@ -117,15 +128,15 @@ class TransformerXL(nn.Module):
 
 
 class RecurrentReader:
-    """One text that grows without bound, read in segments of which the last `memory` tokens are remembered."""
+    """This reader feeds a text of any length to the model in segments, remembering the last `memory` tokens."""
 
     def __init__(self, model: TransformerXL, segment: int, memory: int) -> None:
         self._model, self._segment, self._kept = model, segment, memory
-        self._memory, self._place = model.no_memory(1), 0  # in the present segment
+        self._memory, self._place = model.no_memory(1), 0  # `_place` is the position in the current segment.
 
     def read(self, tokens: Sequence[int]) -> Tensor:
-        """The logits of the token that follows these, as an evaluation of the whole text would give them."""
-        ids = torch.tensor([tokens], device=self._memory.device)
+        """Append `tokens`, and return the next token's logits as an evaluation of the whole text would give them."""
+        ids = upload(tokens, self._memory.device)[None]
         for part in ids.tensor_split(list(range(self._segment - self._place, len(tokens), self._segment)), 1):
             x, self._memory = self._model.decode(part, self._memory)
             if (place := (self._place + part.shape[1]) % self._segment) == 0:

@@ -1,4 +1,4 @@
-"""One layer of an encoder or a decoder.
+"""This module defines a block, which is one layer of an encoder or a decoder.
 
 ZeRO stage 3 gathers a parameter around the `forward` of the module that owns it, so each module reads only parameters
 of its own.
@@ -20,6 +20,11 @@ Mixer = Callable[[Site], nn.Module]
 
 
 class Block(nn.Module):
+    """A block applies self-attention, cross attention if it reads an encoder, and a feed-forward network.
+
+    Each sub-layer has a residual connection, dropout and a norm, arranged as pre-norm or post-norm.
+    """
+
     def __init__(self, site: Site, mixer: Mixer = attention) -> None:
         super().__init__()
         self.config, self.kernels, self.reads_encoder = site.config, site.kernels, site.reads_encoder
@@ -29,7 +34,7 @@ class Block(nn.Module):
             self.cross_attention, self.cross_attention_norm = attention(replace(site, kind="cross")), norm(site)
 
     def forward(self, x: Tensor, place: Layout | Cache, depth: int, *encoded: Tensor | Layout) -> Tensor:
-        """`encoded` is the encoder's output and its layout, for a block that reads one."""
+        """Apply the block. `encoded` is the encoder's output and its layout, for a block that reads one."""
         x = self.residual(x, self.self_attention_norm, self.self_attention, within(place, depth, "self"))
         if self.reads_encoder:
             cross = within(place, depth, "cross")
@@ -37,19 +42,24 @@ class Block(nn.Module):
         return self.residual(x, self.feed_forward_norm, self.feed_forward)
 
     def residual(self, x: Tensor, norm: nn.Module, sublayer: Callable[..., Tensor], *arguments: object) -> Tensor:
+        """Apply `sublayer` with its norm, dropout and residual connection."""
         return self.write(x, norm, sublayer(self.read(x, norm), *arguments))
 
     def read(self, x: Tensor, norm: nn.Module) -> Tensor:
+        """Return a sub-layer's input: `x` normalised under pre-norm, and unchanged under post-norm."""
         return norm(x) if self.config.norm == "pre" else x
 
     def write(self, x: Tensor, norm: nn.Module, change: Tensor) -> Tensor:
+        """Add a sub-layer's output `change` to `x` after dropout, and normalise the sum under post-norm."""
         dropout = self.config.dropout if self.training else 0.0
         return self.kernels.dropout_add(change, x, dropout) if self.config.norm == "pre" else norm(x, change, dropout)
 
 
 def within(place: Layout | Cache, depth: int, role: str) -> Layout | State:
+    """Return what one mixer takes as its `place`: the layout itself, or that mixer's state in the KV cache."""
     return place if isinstance(place, Layout) else place.state(depth, role)
 
 
 def block(site: Site) -> nn.Module:
+    """Build the block for this site, or a variant's replacement."""
     return site.part("block", Block)

@@ -1,4 +1,4 @@
-"""What decoding remembers between steps."""
+"""This module holds the KV cache, and any other state that incremental decoding keeps between steps."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -11,18 +11,21 @@ from polyhead.data_pipeline.batch import Layout
 
 @dataclass
 class State:
-    """One mixer's memory. A sentence's hypotheses are consecutive, and every sentence has as many."""
+    """A state holds what one mixer keeps between decoding steps, such as an attention's keys and values.
+
+    A sentence's hypotheses are consecutive, and every sentence has the same number of them.
+    """
 
     by_hypothesis: dict[str, Tensor] = field(default_factory=dict)  # axis 0 is the hypothesis
     by_sentence: dict[str, Tensor] = field(default_factory=dict)  # axis 0 is the sentence
-    position: int = 0  # of the newest token
+    position: int = 0  # the position of the newest token
     _lengths: dict[str, int] = field(default_factory=dict)
 
     def append(self, name: str, new: Tensor, window: int | None = None) -> Tensor:
         """Add one position's [hypotheses, heads, width], and return all so far as [hypotheses, heads, length, width].
 
-        There is room for a few more, so that most steps copy the past only when the search reorders it.
-        With a `window`, only that many earlier positions are kept.
+        The buffer has spare room, so most steps copy the past only when the search reorders it. With a `window`, only
+        that many earlier positions are kept.
         """
         end, kept = self._lengths.get(name, 0), self.by_hypothesis.get(name)
         length = end if window is None else min(end, window)
@@ -38,12 +41,16 @@ class State:
 
 
 def positions_of(place: Layout | State, x: Tensor) -> Tensor:
-    """Each token's place in its sequence."""
+    """Return each token's position in its sequence."""
     return place.positions if isinstance(place, Layout) else torch.full((len(x),), place.position, device=x.device)
 
 
 class Cache:
-    """States by depth and role, not by module, so that a block which recurs over depth has one for each turn."""
+    """The KV cache holds a `State` for each mixer of a decoder, and the number of positions decoded so far.
+
+    States are keyed by depth and role ("self" or "cross") rather than by module, so that a block which is shared over
+    depth has one for each time that it runs.
+    """
 
     def __init__(self) -> None:
         self.length = 0
@@ -55,7 +62,7 @@ class Cache:
         return state
 
     def select(self, hypotheses: Tensor, sentences: Tensor | None = None) -> None:
-        """Keep these hypotheses, in this order; and, when some have finished, only these sentences."""
+        """Keep these hypotheses, in this order. If `sentences` is given, keep only those sentences."""
         for state in self._states.values():
             state.by_hypothesis = {name: x.index_select(0, hypotheses) for name, x in state.by_hypothesis.items()}
             if sentences is not None:

@@ -1,4 +1,4 @@
-"""The `model` section of the config. It is stored with every model, so a new key needs a default."""
+"""This module defines the config's `model` section. It is stored with every model, so a new key needs a default."""
 
 from itertools import combinations
 from typing import Annotated, Any, Literal, Self
@@ -14,13 +14,15 @@ from pydantic import (
     model_validator,
 )
 
-from polyhead.data_pipeline.settings import Section
+from polyhead.data_pipeline.config import Section
 from polyhead.train.nn.variant import ADDED, Variant, find
 
-Rate = Annotated[float, Field(ge=0, lt=1)]
+Rate = Annotated[float, Field(ge=0, lt=1)]  # a number in [0, 1), such as a dropout probability
 
 
 class ModelConfig(Section):
+    """This section describes a model's architecture: its sizes, norms, positions, dropout and variants."""
+
     encoder_layers: NonNegativeInt  # 0 in a model that has no such stack
     decoder_layers: NonNegativeInt
     width: PositiveInt
@@ -44,15 +46,16 @@ class ModelConfig(Section):
 
     @property
     def head_widths(self) -> tuple[int, int]:
-        """Of one head's keys, and of its values."""
+        """Return the width of one head's keys and the width of its values."""
         return self.key_width or self.width // self.heads, self.value_width or self.width // self.heads
 
     @property
     def fixed_shapes(self) -> bool:
+        """Return whether all tensor shapes follow from the number of tokens alone, as a CUDA graph needs."""
         return all(variant.fixed_shapes for variant in self.variants.values())
 
     def replacing(self, *parts: str) -> list[str]:
-        """The variants that replace any of these parts."""
+        """Return the names of the variants that replace any of these parts."""
         return [name for name, variant in self.variants.items() if set(parts) & set(variant.replaces())]
 
     @field_validator("variants", mode="before")
@@ -60,7 +63,7 @@ class ModelConfig(Section):
     def _find_variants(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        # In the order of their names, so that the order in which they were chosen changes nothing.
+        # Sort by name, so that the order in which they were chosen changes nothing.
         return {name: _variant(name, given[name]) for name in sorted(given, key=str)}
 
     @model_validator(mode="after")
@@ -90,6 +93,7 @@ class ModelConfig(Section):
 
 
 def _variant(name: str, settings: Any) -> Variant:
+    """Return the named variant with these settings, or raise a ValueError that names the faulty key."""
     kind = find(name)
     try:
         return kind.model_validate({} if settings is None else settings)

@@ -1,4 +1,4 @@
-"""An encoder of which a head reads only some tokens, such as the class token or the masked ones."""
+"""This module defines an encoder that returns only some tokens, such as the class token or the masked ones."""
 
 from torch import Tensor, nn
 
@@ -12,7 +12,10 @@ from polyhead.train.nn.variant import Site
 
 
 class _LastBlock(Block):
-    """Nothing attends to its output, so the feed-forward network, most of a layer's work, skips the unread tokens."""
+    """The encoder's last block computes its feed-forward network only for the tokens that are returned.
+
+    That network is most of a layer's work, and nothing attends to this block's output.
+    """
 
     def forward(self, x: Tensor, place: Layout | Cache, depth: int, *rows: Tensor | Layout) -> Tensor:
         x = self.residual(x, self.self_attention_norm, self.self_attention, place)
@@ -20,6 +23,8 @@ class _LastBlock(Block):
 
 
 class Encoder(nn.Module):
+    """The encoder applies the input layer, a stack and the final norm, and returns the states of chosen tokens."""
+
     def __init__(self, site: Site) -> None:
         super().__init__()
         self.inputs = Inputs(site)
@@ -31,6 +36,6 @@ class Encoder(nn.Module):
         self.norm = final_norm(site)
 
     def forward(self, embedded: Tensor, layout: Layout, rows: Tensor) -> Tensor:
-        """[rows, width], for these indices among the tokens."""
+        """Return the final states, [rows, width], of the tokens whose indices are in `rows`."""
         x = self.inputs(embedded, layout)
         return self.norm(self.layers(x, layout, rows) if self._narrows else self.layers(x, layout)[rows])

@@ -1,4 +1,4 @@
-"""The position-wise feed-forward network."""
+"""This module implements the position-wise feed-forward network."""
 
 from collections.abc import Callable
 
@@ -13,6 +13,8 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": F.relu} | {name: p
 
 
 class FeedForward(nn.Module):
+    """The feed-forward network applies two linear maps with an activation and dropout between them."""
+
     def __init__(self, site: Site) -> None:
         super().__init__()
         config = site.config
@@ -34,4 +36,5 @@ class FeedForward(nn.Module):
 
 
 def feed_forward(site: Site) -> nn.Module:
+    """Build the feed-forward network for this site, or a variant's replacement."""
     return site.part("feed_forward", FeedForward)

@@ -1,4 +1,4 @@
-"""From embeddings to what a stack reads."""
+"""This module turns token embeddings into the input of a stack."""
 
 import logging
 
@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from polyhead.data_pipeline.batch import Layout
 from polyhead.train.nn.cache import Cache
+from polyhead.train.nn.initialisation import random_table
 from polyhead.train.nn.norm import norm
 from polyhead.train.nn.positions import sinusoids_at
 from polyhead.train.nn.variant import Site
@@ -15,14 +16,17 @@ log = logging.getLogger(__name__)
 
 
 class Inputs(nn.Module):
-    """The scale, the positions, the norm and dropout, each as the config says. The embeddings are the model's own."""
+    """The input layer scales the embeddings, adds positions, and applies a norm and dropout, as the config says.
+
+    The embedding table itself belongs to the model.
+    """
 
     def __init__(self, site: Site) -> None:
         super().__init__()
         config = self.config = site.config
         self.kernels, self._warned = site.kernels, False
         if config.positions == "learned":
-            self.positions = nn.Parameter(torch.randn(config.max_positions, config.width) * config.width**-0.5)
+            self.positions = random_table(config.max_positions, config.width)
         self.norm = norm(site) if config.embedding_norm else None
 
     def forward(self, x: Tensor, place: Layout | Cache) -> Tensor:
@@ -39,6 +43,7 @@ class Inputs(nn.Module):
         return self.kernels.dropout_add(x, None, config.dropout if self.training else 0.0)
 
     def _learned(self, place: Layout | Cache) -> Tensor:
+        """Return the learned position embeddings. Positions beyond the table share its last row."""
         last = self.config.max_positions - 1
         if (place.length if isinstance(place, Cache) else place.longest - 1) > last and not self._warned:
             self._warned = True

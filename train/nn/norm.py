@@ -1,14 +1,13 @@
-"""Normalisation."""
+"""This module implements layer normalisation and builds a model's norms."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from polyhead.train.nn.variant import Site
 
 
 class Norm(nn.Module):
-    """Layer normalisation; given a `branch`, of `x` plus the branch after dropout."""
+    """This layer normalises `x`, or, given a `branch`, the residual sum `x + dropout(branch)`."""
 
     def __init__(self, site: Site) -> None:
         super().__init__()
@@ -17,14 +16,15 @@ class Norm(nn.Module):
 
     def forward(self, x: Tensor, branch: Tensor | None = None, dropout: float = 0.0) -> Tensor:
         if branch is None:
-            return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.epsilon)
+            return self.kernels.norm(x, self.weight, self.bias, self.epsilon)
         return self.kernels.dropout_add_norm(branch, x, self.weight, self.bias, dropout, self.epsilon)
 
 
 def norm(site: Site) -> nn.Module:
+    """Build the norm for this site, or a variant's replacement."""
     return site.part("norm", Norm)
 
 
 def final_norm(site: Site) -> nn.Module:
-    """What follows a stack: post-norm blocks have normalised their output already."""
+    """Build the norm that follows a pre-norm stack. Post-norm blocks have normalised their output already."""
     return norm(site) if site.config.norm == "pre" else nn.Identity()

@@ -1,4 +1,7 @@
-"""What a stack computes and stores for each token, read off two short passes, so that it holds for any variant."""
+"""This module measures a stack's FLOPs and activation memory per token.
+
+It observes two short forward passes instead of using a formula, so the result holds for any variant.
+"""
 
 from dataclasses import dataclass
 from functools import cache
@@ -15,31 +18,36 @@ from polyhead.train.nn.config import ModelConfig
 from polyhead.train.nn.stack import stack
 from polyhead.train.nn.variant import Site
 
-# A product copies its matrix whole, so a stack with a larger one stays on `meta`. That takes no memory, but a second to
-# start, and misses a little of what attention stores.
+# A matrix product copies its weight whole, so a stack with a larger weight than this is probed on the `meta` device.
+# That needs no memory, but takes a second to start and misses a little of what attention stores.
 LARGEST_REAL_MATRIX = 2**25
 
 
 @dataclass
 class Probe:
-    attentions: list[Attention]  # one for each call
-    products: float = 0  # multiplications by a matrix's elements
+    """A probe records what a stack computes and stores for one token."""
+
+    attentions: list[Attention]  # one entry for each call of an attention module
+    products: float = 0  # multiply-adds with the elements of weight matrices
     encoded_products: float = 0  # the same for each token of the encoder that it reads
-    stored: float = 0  # numbers kept for the backward pass
+    stored: float = 0  # the number of activation values saved for the backward pass
 
     def flops(self, lengths: np.ndarray, encoded: np.ndarray | None = None) -> float:
-        """Of the matrix products of a forward and a backward pass over sequences of these lengths."""
+        """Return the matrix-product FLOPs of a forward and a backward pass over sequences of these lengths.
+
+        `encoded` holds the sources' lengths, for a stack that reads an encoder.
+        """
         n = np.asarray(lengths, np.float64)
         source = np.zeros_like(n) if encoded is None else np.asarray(encoded, np.float64)
 
         @cache
-        def meetings(kind: str, window: int | None) -> float:
-            """Of a query with a key."""
+        def query_key_pairs(kind: str, window: int | None) -> float:
+            """Count the pairs of a query and a key that it can see."""
             reach = n - 1 if window is None else np.minimum(n - 1, window)
             earlier = reach * n - reach * (reach + 1) / 2
             return (n * source if kind == "cross" else n + earlier * (1 if kind == "decoder" else 2)).sum()
 
-        mixing = sum((a.queries + a.outputs) * meetings(a.kind, a.window) for a in self.attentions)
+        mixing = sum((a.queries + a.outputs) * query_key_pairs(a.kind, a.window) for a in self.attentions)
         return float(6 * (self.products * n.sum() + self.encoded_products * source.sum() + mixing))
 
 
@@ -47,6 +55,7 @@ _PROBES: dict[tuple[str, str, bool], Probe] = {}
 
 
 def probe(config: ModelConfig, kind: Literal["encoder", "decoder"], reads_encoder: bool = False) -> Probe:
+    """Return the probe of this model's encoder or decoder. It is measured once and then cached."""
     key = config.model_dump_json(), kind, reads_encoder
     if key not in _PROBES:
         site = Site(config, PORTABLE, kind, reads_encoder)
@@ -59,8 +68,8 @@ def _probe(site: Site) -> Probe:
     with torch.device("meta"):
         layers = stack(site).eval()  # dropout would draw from the run's generator
     if max(p.numel() for p in layers.parameters()) <= LARGEST_REAL_MATRIX:
-        nothing = torch.zeros(())  # all weights are views of it, so a deep model takes no memory
-        layers.load_state_dict({name: nothing.expand(p.shape) for name, p in layers.state_dict().items()}, assign=True)
+        zero = torch.zeros(())  # all weights are views of it, so a deep model takes no memory
+        layers.load_state_dict({name: zero.expand(p.shape) for name, p in layers.state_dict().items()}, assign=True)
     of_encoder = {module.key_value for module in layers.modules() if isinstance(module, CrossAttention)}
     found = Probe([])
 
@@ -80,7 +89,7 @@ def _probe(site: Site) -> Probe:
 
 
 def _stored(layers: nn.Module, site: Site, tokens: int) -> float:
-    """In a pass over so many sequences of one token."""
+    """Return the number of values that autograd saves in a pass over `tokens` sequences of one token each."""
     kept: list[Tensor] = []
     device = next(layers.parameters()).device
     x = torch.zeros(tokens, site.config.width, device=device, requires_grad=True)

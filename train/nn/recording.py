@@ -1,4 +1,4 @@
-"""Reading out attention weights, which the kernels never return."""
+"""This module records attention weights, which the kernels never return."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,7 +11,10 @@ from polyhead.train.nn.attention import Attention
 
 @contextmanager
 def recorded_weights(model: nn.Module) -> Iterator[dict[str, list[Tensor]]]:
-    """While one sequence passes, collect its [heads, queries, keys] by kind, in the order of the calls."""
+    """Collect the attention weights of one sequence that passes through the model inside this context.
+
+    Each kind of attention maps to a list of [heads, queries, keys], in the order of the calls.
+    """
     found: dict[str, list[Tensor]] = defaultdict(list)
     mixers = [module for module in model.modules() if isinstance(module, Attention)]
     try:

@@ -1,4 +1,4 @@
-"""The layers of an encoder or a decoder."""
+"""This module defines a stack, which is the sequence of layers in an encoder or a decoder."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,12 +14,17 @@ from polyhead.train.nn.variant import Site
 
 
 class Stack(nn.ModuleList):
+    """A stack applies its blocks in order, with activation checkpointing if the site asks for it."""
+
     def __init__(self, site: Site, make: Callable[[Site], nn.Module] = block) -> None:
         super().__init__(make(replace(site, depth=depth)) for depth in range(site.layers))
         self.recompute = site.recompute
 
     def forward(self, x: Tensor, place: Layout | Cache, *encoded: Tensor | Layout) -> Tensor:
-        """With a layout, whole sequences. With a cache, the newest token of each hypothesis, which joins the cache."""
+        """Process whole sequences given a layout, or each hypothesis's newest token given a KV cache.
+
+        The newest token is added to the cache.
+        """
         for depth, layer in enumerate(self):
             x = run(layer, self.recompute, x, place, depth, *encoded)
         if isinstance(place, Cache):
@@ -28,20 +33,28 @@ class Stack(nn.ModuleList):
 
 
 def run(module: nn.Module, recompute: bool, *arguments: Any, recurs: bool = False) -> Tensor:
-    """`recurs` says that the module runs more than once in a pass."""
+    """Call `module`, with activation checkpointing if `recompute` is set and it is training.
+
+    `recurs` says that the module runs more than once in a forward pass.
+    """
     if not (recompute and module.training):
         return module(*arguments)
-    if recurs:  # the reentrant kind would give each turn's gradient apart, and ZeRO reduces a parameter's only once
+    if recurs:
+        # Reentrant checkpointing would yield each call's gradient separately, and ZeRO reduces a gradient only once.
         return checkpoint(module, *arguments, use_reentrant=False, determinism_check="none")
     return checkpoint(module, *arguments, use_reentrant=True)
 
 
 def stack(site: Site) -> nn.Module:
+    """Build the stack for this site, or a variant's replacement."""
     return site.part("stack", Stack)
 
 
 def penalised(loss: Tensor, model: nn.Module, count: int) -> Tensor:
-    """A training pass's summed loss of `count` terms, plus what each module with a `penalty(count)` charges for it."""
+    """Add, in training only, the auxiliary loss of each module that has a `penalty(count)` method.
+
+    `loss` is a sum over `count` terms.
+    """
     if not model.training:
         return loss
     return sum((module.penalty(count) for module in model.modules() if hasattr(module, "penalty")), loss)  # type: ignore[operator]

@@ -1,1 +1,1 @@
-"""Optimizers, and what they need to know of ZeRO's shards."""
+"""This package holds the Muon optimizer and what it needs to work on ZeRO's shards. Start reading at `muon.py`."""

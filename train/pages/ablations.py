@@ -1,4 +1,4 @@
-"""The runs of a `table3=` sweep as the paper's table: each row's scores, and whether it differs from the base."""
+"""Tabulate the runs of a `table3=` sweep like Table 3 of the paper, testing each row's BLEU against the base row's."""
 
 import re
 from collections import defaultdict
@@ -9,12 +9,14 @@ from polyhead.train.pages.runs import Run
 from polyhead.train.scoring.metrics import Scorer
 
 HEADINGS = ("Row", "Change", "Parameters", "Perplexity", "BLEU", "Against base", "p")
-# How the sweep names a run's folder: its other swept values, the row, and what the row changes.
+# The sweep names a run's folder by its other swept values, its row, and what the row changes.
 _NAME = re.compile(r"(?:(?P<others>.+),)?table3=(?P<row>base|[A-E])(?:,(?P<change>.+))?")
 
 
 @dataclass(frozen=True)
 class Table:
+    """A table holds one sweep's formatted cells, in the order of `HEADINGS`."""
+
     title: str
     rows: list[tuple[str, ...]]
 
@@ -24,7 +26,7 @@ class Table:
 
 
 def tables(runs: Sequence[Run]) -> list[Table]:
-    """One for each base row."""
+    """Return one table for each base run, with the runs that share its folder and its other swept values."""
     sweeps: dict[tuple[object, str], list[tuple[str, str, Run]]] = defaultdict(list)
     for run in runs:
         if name := _NAME.fullmatch(run.path.resolve().name):
@@ -41,7 +43,8 @@ def _table(others: str, rows: list[tuple[str, str, Run]]) -> Table:
     p_values = significance([run for _, _, run in rows], "valid")
     for (row, change, run), p in zip(rows, p_values, strict=True):
         scores, first = run.results.get("valid", {}), base.results.get("valid", {})
-        gain = scores["bleu"] - first["bleu"] if "bleu" in scores and "bleu" in first and run is not base else None
+        compares = "bleu" in scores and "bleu" in first and scores.get("references") == first.get("references")
+        gain = scores["bleu"] - first["bleu"] if compares and run is not base else None
         figures = (run.parameters, ","), (scores.get("perplexity"), ".2f"), (scores.get("bleu"), ".2f"), (gain, "+.2f")
         shown = ("" if value is None else format(value, form) for value, form in (*figures, (p, ".3f")))
         change = re.sub(r"^\w+\.(\w+coder_)?", "", change).replace("=", " ").replace("_", " ")
@@ -50,7 +53,10 @@ def _table(others: str, rows: list[tuple[str, str, Run]]) -> Table:
 
 
 def significance(runs: Sequence[Run], split: str) -> list[float | None]:
-    """Of each run's BLEU against the first's, by paired bootstrap. None where the two cannot be compared."""
+    """Return the p-value of each run's BLEU against the first run's, by paired bootstrap.
+
+    It is None for the first run, and wherever the two cannot be compared.
+    """
     references, found = runs[0].lines(f"{split}.ref"), {}
     if references:
         outputs = {

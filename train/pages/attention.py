@@ -1,4 +1,4 @@
-"""A page of one sentence pair's attention weights, by kind, layer and head."""
+"""Render one sentence pair's attention weights as a page, by kind of attention, layer and head."""
 
 import base64
 import codecs
@@ -13,17 +13,22 @@ from polyhead.data_pipeline.vocab import BOS, UNK, Vocabulary
 from polyhead.train.models.seq2seq import Seq2Seq
 from polyhead.train.pages import render
 
-LONGEST = 256  # tokens a side; a page grows with the square
+LONGEST = 256  # tokens on each side, since a page's size grows quadratically
 
 
 @torch.inference_mode()
 def attention_page(model: Seq2Seq, vocabulary: Vocabulary, source_text: str, target_text: str) -> str:
+    """Run the model on the pair with teacher forcing, and return the page's HTML."""
     (source,), (target,) = vocabulary.encode([source_text], "source"), vocabulary.encode([target_text], "target")
     pieces = vocabulary.pieces()
-    read, written, earlier = (labels(ids, pieces) for ids in (source, target, [BOS, *target[:-1]]))
+    source_labels, target_labels, input_labels = (labels(ids, pieces) for ids in (source, target, [BOS, *target[:-1]]))
     weights = model.attention(source, target)
-    # A decoder's row is named for the token that it is choosing, and its column for the token that went in.
-    axes = {"cross": (written, read), "encoder": (read, read), "decoder": (written, earlier)}
+    # In the decoder, a row is labelled with the token being predicted, and a column with the decoder input.
+    axes = {
+        "cross": (target_labels, source_labels),
+        "encoder": (source_labels, source_labels),
+        "decoder": (target_labels, input_labels),
+    }
     kinds = {
         kind: {
             "rows": [label for label, _ in rows],
@@ -37,9 +42,9 @@ def attention_page(model: Seq2Seq, vocabulary: Vocabulary, source_text: str, tar
 
 
 def labels(ids: Sequence[int], pieces: Sequence[str]) -> list[tuple[str, int]]:
-    """Readable tokens, each with the number of ids that it covers. One that starts a word starts with a space.
+    """Return readable labels, each with the number of ids that it covers. One that starts a word starts with a space.
 
-    The bytes of a character make one token, and a combining mark or a bare space joins its neighbour.
+    The byte tokens of a character make one label, and a combining mark or a bare space joins its neighbour.
     """
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     found: list[tuple[str, int]] = []
@@ -59,11 +64,12 @@ def labels(ids: Sequence[int], pieces: Sequence[str]) -> list[tuple[str, int]]:
 
 
 def _merge(weights: Tensor, rows: Sequence[tuple[str, int]], columns: Sequence[tuple[str, int]]) -> Tensor:
-    """[heads, ids, ids] as [heads, labels, labels]: rows are averaged and columns added, so a row still sums to 1."""
+    """Reduce [heads, ids, ids] to [heads, labels, labels]. Rows are averaged and columns added, so rows sum to 1."""
     counts = (torch.tensor([count for _, count in axis]) for axis in (rows, columns))
     over_rows, over_columns = (torch.eye(len(each)).repeat_interleave(each, 1) for each in counts)
     return (over_rows / over_rows.sum(1, keepdim=True)) @ weights.float().cpu() @ over_columns.T
 
 
 def _encode(weights: Tensor) -> str:
+    """Quantise the weights to one byte each, and return them in base64."""
     return base64.b64encode((255 * weights.nan_to_num()).round().to(torch.uint8).numpy().tobytes()).decode()

@@ -1,4 +1,4 @@
-"""Line and point charts, laid out for the SVG in `report.html`."""
+"""Lay out line and scatter charts, which `report.html` draws as SVG."""
 
 import math
 from collections.abc import Sequence
@@ -7,19 +7,23 @@ from dataclasses import dataclass
 import numpy as np
 
 WIDTH, HEIGHT = 400, 250
-LEFT, RIGHT, TOP, BOTTOM = 54, 384, 12, 208  # of the plotting area
-_MOST_POINTS = 300
+LEFT, RIGHT, TOP, BOTTOM = 54, 384, 12, 208  # the edges of the plotting area
+_MAX_POINTS = 300
 
 
 @dataclass(frozen=True)
 class Series:
+    """A series is one named curve, or one point, in data coordinates."""
+
     name: str
-    style: int | None  # the run's place in the report; None for a published figure
+    style: int | None  # the run's index in the report, which picks its colour; None for a published figure
     points: Sequence[tuple[float, float]]
 
 
 @dataclass(frozen=True)
-class Mark:
+class Marker:
+    """A marker is one point in SVG coordinates, with its tooltip."""
+
     x: float
     y: float
     tip: str
@@ -27,14 +31,18 @@ class Mark:
 
 @dataclass(frozen=True)
 class Chart:
+    """A chart is ready to draw: its ticks are (position, label) pairs, and all positions are SVG coordinates."""
+
     title: str
     x_label: str
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
-    lines: list[tuple[Series, list[Mark]]]
+    lines: list[tuple[Series, list[Marker]]]
 
 
 class _Axis:
+    """An axis picks round ticks that span the values, and maps values to SVG coordinates from `start` to `stop`."""
+
     def __init__(self, values: Sequence[float], start: float, stop: float, *, log: bool) -> None:
         self._log, self._start, self._stop = log, start, stop
         low, high = self._scaled(min(values)), self._scaled(max(values))
@@ -61,6 +69,7 @@ class _Axis:
 
 
 def short(value: float) -> str:
+    """Format a number compactly, in scientific notation if it is very large or very small."""
     if abs(value) >= 1e7 or 0 < abs(value) < 1e-3:
         mantissa, exponent = f"{value:.1e}".split("e")
         return f"{mantissa.removesuffix('.0')}e{int(exponent)}"
@@ -70,22 +79,22 @@ def short(value: float) -> str:
 def chart(
     title: str, x_label: str, series: Sequence[Series], *, log_x: bool = False, zero: bool = False
 ) -> Chart | None:
-    """None if there is nothing to draw. With `zero`, the vertical axis includes 0."""
-    drawn = [(s, points) for s in series if (points := _thinned([p for p in s.points if p[0] > 0 or not log_x]))]
+    """Lay out the series, or return None if there is nothing to draw. With `zero`, the vertical axis includes 0."""
+    drawn = [(s, points) for s in series if (points := _downsampled([p for p in s.points if p[0] > 0 or not log_x]))]
     if not drawn:
         return None
     xs, ys = zip(*(point for _, points in drawn for point in points), strict=True)
-    across = _Axis(xs if log_x else (0, *xs), LEFT, RIGHT, log=log_x)
-    up = _Axis((0, *ys) if zero else ys, BOTTOM, TOP, log=False)
+    x_axis = _Axis(xs if log_x else (0, *xs), LEFT, RIGHT, log=log_x)
+    y_axis = _Axis((0, *ys) if zero else ys, BOTTOM, TOP, log=False)
     lines = [
-        (s, [Mark(across.place(x), up.place(y), f"{s.name}: {short(y)} at {short(x)}") for x, y in points])
+        (s, [Marker(x_axis.place(x), y_axis.place(y), f"{s.name}: {short(y)} at {short(x)}") for x, y in points])
         for s, points in drawn
     ]
-    return Chart(title, x_label, across.ticks(), up.ticks(), lines)
+    return Chart(title, x_label, x_axis.ticks(), y_axis.ticks(), lines)
 
 
-def _thinned(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
-    """A long curve as the means of equal runs of its points."""
-    if len(points) <= _MOST_POINTS:
+def _downsampled(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Shorten a long curve by averaging equal groups of consecutive points."""
+    if len(points) <= _MAX_POINTS:
         return list(points)
-    return [tuple(run.mean(0).tolist()) for run in np.array_split(np.array(points), _MOST_POINTS)]
+    return [tuple(run.mean(0).tolist()) for run in np.array_split(np.array(points), _MAX_POINTS)]

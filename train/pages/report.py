@@ -1,6 +1,5 @@
-"""A page that compares runs."""
+"""Render the page of `polyhead report`, which compares runs by their scores, curves, settings and samples."""
 
-import json
 import os
 import statistics
 from collections import defaultdict
@@ -10,23 +9,29 @@ from typing import Any
 
 from polyhead.train.pages import ablations, charts, render
 from polyhead.train.pages.charts import Chart, Series, chart, short
+from polyhead.train.pages.likeness import Facet, Likeness, groups
 from polyhead.train.pages.runs import Run
+from polyhead.train.pages.settings import differences
 from polyhead.train.scoring import paper
 from polyhead.train.task_config import Metric, config_of, task_names
 
 FLOPS = "train/flops"
-_LOSSES = {"train/loss": "Training loss", "valid/loss": "Validation loss"}
+_SPLITS = {"valid": "Validation", "test": "Test"}
+_OF_TOKENS = ("perplexity", "loss")  # These are means over tokens, and so depend on the vocabulary.
 _OPTIMIZER = {"train/lr": "Learning rate", "train/grad_norm": "Gradient norm"}
 _SPEEDS = {
     "perf/target_tokens_per_s": "Target tokens a second",
     "perf/mfu": "Share of peak FLOP/s",
     "perf/peak_memory_gb": "Peak memory, GB",
 }
-_PLACES = ("run.dir", "data.dir", "wandb.")  # which tell runs apart, but say nothing of the experiment
+
+Cells = dict[str, tuple[Any, str]]  # A row has a value and its format under each heading.
 
 
 @dataclass(frozen=True)
 class _Entry:
+    """An entry is one run in the report, with its display name and the index of its line style."""
+
     name: str
     style: int
     run: Run
@@ -35,77 +40,143 @@ class _Entry:
         return Series(self.name, self.style, self.run.curve(name, against))
 
 
-def report_page(runs: Sequence[Run], tables: Sequence[ablations.Table] = ()) -> str:
-    entries = [_Entry(name, style, run) for style, (name, run) in enumerate(zip(_names(runs), runs, strict=True))]
+@dataclass(frozen=True)
+class _Table:
+    """A table has a row for each of its entries, and its formatted columns by heading."""
 
-    def curves(titles: dict[str, str], *, zero: bool) -> list[Chart]:
-        drawn = (chart(title, "step", [e.series(name) for e in entries], zero=zero) for name, title in titles.items())
+    entries: list[_Entry]
+    columns: dict[str, list[str]]
+    title: str = ""
+    about: str = ""
+
+
+def report_page(runs: Sequence[Run], tables: Sequence[ablations.Table] = ()) -> str:
+    """Return the HTML that compares the runs, including any ablation tables."""
+    entries = [_Entry(name, style, run) for style, (name, run) in enumerate(zip(_names(runs), runs, strict=True))]
+    like = Likeness(runs)
+
+    def curves(name: str, title: str, *facets: Facet, against: str = "step", zero: bool = False) -> list[Chart]:
+        """Return one chart of the logged figure for each group of runs that are alike."""
+        drawn = []
+        for group in groups([entry.style for entry in entries if entry.run.curve(name, against)], *facets):
+            series, by_flops = [entries[i].series(name, against) for i in group.members], against == FLOPS
+            drawn.append(chart(group.title(title), "FLOPs" if by_flops else "step", series, log_x=by_flops, zero=zero))
         return [one for one in drawn if one]
 
-    scores = {f"valid/{name}": f"Validation {metric.title}" for name, metric in _metrics(runs).items()}
-    on_the_way = [entry.series("valid/bleu", FLOPS) for entry in entries]
-    costs = [*_final_scores(entries), chart("Validation BLEU during training", "FLOPs", on_the_way, log_x=True)]
+    valid, of_tokens = like.sets["valid"], (like.vocabularies, like.smoothings)
+    learning = [
+        *curves("train/loss", "Training loss", like.sets["train"], *of_tokens),
+        *curves("valid/loss", "Validation loss", valid, *of_tokens),
+    ]
+    for name, metric in _metrics(runs).items():
+        learning += curves(
+            f"valid/{name}", f"Validation {metric.title}", valid, *[like.vocabularies] * (name in _OF_TOKENS)
+        )
+    on_the_way = curves("valid/bleu", "Validation BLEU during training", valid, against=FLOPS)
+    summary, *scores = _tables(entries, like)
     return render(
         "report.html",
         area=charts,
         entries=entries,
-        summary=_summary(entries),
+        summary=summary,
+        scores=scores,
         tables=tables,
         headings=ablations.HEADINGS,
         notes=_notes(entries),
-        differences=_differences(runs),
-        curves=curves(_LOSSES | scores | _OPTIMIZER, zero=False),
-        speeds=curves(_SPEEDS, zero=True),
-        costs=[one for one in costs if one],
+        differences=differences(runs),
+        curves=learning + [one for name, title in _OPTIMIZER.items() for one in curves(name, title)],
+        speeds=[one for name, title in _SPEEDS.items() for one in curves(name, title, zero=True)],
+        costs=[*filter(None, _final_scores(entries, like)), *on_the_way],
         shows_paper=any(_paper_set(run) for run in runs),
         samples=_samples(entries),
     )
 
 
 def _names(runs: Sequence[Run]) -> list[str]:
-    """The paths, less what they share."""
+    """Name each run by its path, without the leading folders that all runs share."""
     paths = [run.path.absolute() for run in runs]
     shared = os.path.commonpath([os.path.normpath(path / os.pardir) for path in paths])
     return [os.path.relpath(path, shared) for path in paths]
 
 
 def _metrics(runs: Sequence[Run]) -> dict[str, Metric]:
-    """What the runs' tasks are scored by."""
+    """Return the metrics of all the runs' tasks, by name."""
     tasks = dict.fromkeys(run.settings.get("task.name", "translation") for run in runs)
     return {n: m for task in tasks if task in task_names() for n, m in config_of(task).metrics.items()}
 
 
-def _summary(entries: Sequence[_Entry]) -> dict[str, list[str]]:
-    """Columns by heading, without those that no run has."""
+def _tables(entries: Sequence[_Entry], like: Likeness) -> list[_Table]:
+    """Return the summary, which has the scores too if all runs share their sets, and else one table for each set."""
+    cells = [_costs(entry.run) for entry in entries]
+    if len(set(like.vocabularies)) > 1:
+        for row, label in zip(cells, like.vocabularies, strict=True):
+            row["Vocabulary no."] = (label.split()[-1], "")
+    scores = {split: [_scores(entry.run, split) for entry in entries] for split in _SPLITS}
+    by_set = {
+        split: groups(
+            [i for i, row in enumerate(rows) if any(v is not None for v, _ in row.values())], like.sets[split]
+        )
+        for split, rows in scores.items()
+    }
+    apart = any(len(sets) > 1 for sets in by_set.values())
+    tables = []
+    for split, sets in by_set.items():
+        for group in sets:
+            rows = {i: _by_vocabulary(scores[split][i], i, group.members, like) for i in group.members}
+            if apart:
+                title = f"{_SPLITS[split]} {group.label or 'set'}"
+                members = [entries[i] for i in group.members]
+                tables.append(_Table(members, _columns([*rows.values()]), title, like.describe(split, group.members)))
+            else:
+                for i, row in rows.items():
+                    cells[i] |= row
+    return [_Table(list(entries), _columns(cells)), *tables]
 
-    metrics = _metrics([entry.run for entry in entries])
 
-    def cells(run: Run) -> dict[str, tuple[Any, str]]:
-        valid, test = run.results.get("valid", {}), run.results.get("test", {})
-        speeds = [speed for _, speed in run.curve("perf/target_tokens_per_s")]
-        return {
-            "State": ("finished" if run.results else "unfinished", ""),
-            "Parameters": (run.parameters, ","),
-            "Steps": (run.last("step"), ","),
-            "Batch tokens": (run.settings.get("train.batch_tokens"), ","),
-            "Minutes": (run.last("perf/minutes"), ",.1f"),
-            "Tokens/s": (statistics.median(speeds) if speeds else None, ",.0f"),
-            "FLOPs": (short(flops) if (flops := run.last(FLOPS)) else None, ""),
-            "Valid perplexity": (valid.get("perplexity", run.last("valid/perplexity")), ",.2f"),
-            **{f"Valid {m.title}": (valid.get(n, run.last(f"valid/{n}")), m.digits) for n, m in metrics.items()},
-            **{f"Test {m.title}": (test.get(n), m.digits) for n, m in metrics.items()},
-            "Paper-style test BLEU": (test.get("paper_bleu"), ".2f"),
-        }
-
-    rows = [cells(entry.run) for entry in entries]
+def _costs(run: Run) -> Cells:
+    speeds = [speed for _, speed in run.curve("perf/target_tokens_per_s")]
     return {
-        heading: ["" if row[heading][0] is None else format(*row[heading]) for row in rows]
-        for heading in rows[0]
-        if any(row[heading][0] is not None for row in rows)
+        "State": ("finished" if run.results else "unfinished", ""),
+        "Parameters": (run.parameters, ","),
+        "Vocabulary": (run.vocab_size, ","),
+        "Vocabulary no.": (None, ""),
+        "Steps": (run.last("step"), ","),
+        "Batch tokens": (run.settings.get("train.batch_tokens"), ","),
+        "Minutes": (run.last("perf/minutes"), ",.1f"),
+        "Tokens/s": (statistics.median(speeds) if speeds else None, ",.0f"),
+        "FLOPs": (short(flops) if (flops := run.last(FLOPS)) else None, ""),
+    }
+
+
+def _scores(run: Run, split: str) -> Cells:
+    """Return a run's final scores on a split, or else those of its latest validation."""
+    final, word = run.results.get(split, {}), split.capitalize()
+    forms = {"perplexity": ("perplexity", ",.2f")} if split == "valid" else {}
+    forms |= {name: (metric.title, metric.digits) for name, metric in _metrics([run]).items()}
+    cells = {f"{word} {title}": (final.get(n, run.last(f"{split}/{n}")), form) for n, (title, form) in forms.items()}
+    return cells | ({"Paper-style test BLEU": (final.get("paper_bleu"), ".2f")} if split == "test" else {})
+
+
+def _by_vocabulary(cells: Cells, run: int, others: Sequence[int], like: Likeness) -> Cells:
+    """Give each vocabulary its own column for a perplexity, if the runs have several."""
+    if len({like.vocabularies[i] for i in others}) == 1:
+        return cells
+    own = like.vocabularies[run]
+    return {f"{name}, {own}" if name.endswith(_OF_TOKENS) else name: cell for name, cell in cells.items()}
+
+
+def _columns(rows: Sequence[Cells]) -> dict[str, list[str]]:
+    """Return the rows' formatted values by heading, leaving out the columns in which no row has one."""
+    columns = {heading: [row.get(heading, (None, "")) for row in rows] for row in rows for heading in row}
+    return {
+        heading: ["" if value is None else format(value, form) for value, form in cells]
+        for heading, cells in columns.items()
+        if any(value is not None for value, _ in cells)
     }
 
 
 def _notes(entries: Sequence[_Entry]) -> list[str]:
+    """Return the footnotes that say how the summary's scores were measured."""
     scores = [e.run.results[split] for e in entries for split in ("valid", "test") if split in e.run.results]
     notes = [
         f"BLEU is sacreBLEU: {signature}" for signature in dict.fromkeys(s["signature"] for s in scores if "bleu" in s)
@@ -119,19 +190,11 @@ def _notes(entries: Sequence[_Entry]) -> list[str]:
     return notes
 
 
-def _differences(runs: Sequence[Run]) -> dict[str, list[str]]:
-    """Each run's value of the keys in which they differ; of a single run, all its keys."""
-    keys = dict.fromkeys(key for run in runs for key in run.settings if not key.startswith(_PLACES))
-    values = {key: [_shown(run.settings[key]) if key in run.settings else "" for run in runs] for key in keys}
-    return {key: shown for key, shown in values.items() if len(runs) == 1 or len(set(shown)) > 1}
-
-
-def _shown(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-
-
 def _paper_set(run: Run) -> str | None:
-    """English-German is known by its text; English-French by its languages, its size and its name."""
+    """Return which of the paper's test sets the run was scored on, if any.
+
+    English-German is recognised by its text, and English-French by its languages, its size and its name.
+    """
     test, name = run.results.get("test", {}), str(run.settings.get("data.test")).lower()
     french = (run.settings.get("data.source_lang"), run.settings.get("data.target_lang")) == ("en", "fr")
     if french and test.get("sentences") == 3003 and ("newstest2014" in name or "wmt14" in name):
@@ -139,27 +202,29 @@ def _paper_set(run: Run) -> str | None:
     return test.get("paper_test_set")
 
 
-def _final_scores(entries: Sequence[_Entry]) -> list[Chart | None]:
-    """A chart for each set of references, since scores on different ones cannot be compared."""
-    groups: dict[str, list[Series]] = defaultdict(list)
-    titles = {}
+def _final_scores(entries: Sequence[_Entry], like: Likeness) -> list[Chart | None]:
+    """Chart final BLEU against FLOPs, once for each set, since only those scores are comparable."""
+    points: dict[tuple[str, str], list[Series]] = defaultdict(list)
     for entry in entries:
         run, split = entry.run, "test" if "test" in entry.run.results else "valid"
         if not ("bleu" in (scores := run.results.get(split, {})) and (flops := run.last(FLOPS))):
             continue
-        if key := _paper_set(run):
-            bleu, titles[key] = scores["paper_bleu"], f"Paper-style BLEU on {key}"
+        if name := _paper_set(run):
+            key, bleu = (f"Paper-style BLEU on {name}", name), scores["paper_bleu"]
         else:
-            key, bleu = scores.get("references", entry.name), scores["bleu"]
-            titles[key] = f"Final BLEU on {scores['sentences']:,} {split} sentences"
-        groups[key].append(Series(entry.name, entry.style, [(flops, bleu)]))
-    for key, series in groups.items():
-        series += [Series(f"paper, {r.model}: {r.bleu}", None, [(r.flops, r.bleu)]) for r in paper.TABLE_2.get(key, ())]
-    return [chart(titles[key], "FLOPs", series, log_x=True) for key, series in groups.items()]
+            sets = {like.sets[split][e.style] for e in entries if split in e.run.results}
+            which = f": {like.sets[split][entry.style]}" * (len(sets) > 1)
+            key, bleu = (f"Final BLEU on {scores['sentences']:,} {split} sentences{which}", ""), scores["bleu"]
+        points[key].append(Series(entry.name, entry.style, [(flops, bleu)]))
+    for (_, name), series in points.items():
+        series += [
+            Series(f"paper, {r.model}: {r.bleu}", None, [(r.flops, r.bleu)]) for r in paper.TABLE_2.get(name, ())
+        ]
+    return [chart(title, "FLOPs", series, log_x=True) for (title, _), series in points.items()]
 
 
 def _samples(entries: Sequence[_Entry]) -> dict[tuple[tuple[str, str], ...], list[tuple[_Entry, str]]]:
-    """By the named texts that were given, such as source and reference, each run's output."""
+    """Group the runs' sample outputs by their inputs, which are (column, text) pairs such as source and reference."""
     samples = defaultdict(list)
     for entry in entries:
         for *given, output in entry.run.results.get("samples", ()):

@@ -1,4 +1,4 @@
-"""What each head does, by the measures of Voita et al., 2019."""
+"""This module measures what each attention head does, as Voita et al. (2019) do."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,15 +10,17 @@ from torch import Tensor
 from polyhead.train.models.seq2seq import Seq2Seq
 from polyhead.train.nn.attention import Attention
 
-POSITIONAL, RARE = 0.9, 0.5  # the shares of tokens from which a head has that role
-_SHORTEST = 8  # in a shorter source, a head would often hit one of the two rarest tokens by chance
+POSITIONAL, RARE = 0.9, 0.5  # A head has the role if it shows it on at least this share of tokens.
+_SHORTEST = 8  # In a shorter source, a head would often hit one of the two rarest tokens by chance.
 
 
 @dataclass(frozen=True)
 class Role:
+    """A role summarises where one head puts its largest attention weight."""
+
     confidence: float  # the mean of a token's largest weight
-    offset: int | None  # where that weight most often lies, seen from the token; None in cross attention
-    at_offset: float | None  # the share of tokens for which it does
+    offset: int | None  # the most frequent relative position of that weight; None in cross attention
+    at_offset: float | None  # the share of tokens whose largest weight lies at `offset`
     at_rare: float | None  # the share for which it lies on one of the source's two rarest tokens; None in the decoder
 
     @property
@@ -32,9 +34,10 @@ class Role:
 def roles(
     model: Seq2Seq, pairs: Iterable[tuple[Sequence[int], Sequence[int]]], counts: Tensor, start: int
 ) -> dict[str, list[Role]]:
-    """By attention, each head's. `counts` has each token's frequency in the training sources.
+    """Return the role of each head, by the name of its attention module.
 
-    The source's end mark, on which idle heads rest, counts neither as a query nor as a key.
+    `counts` holds each token's frequency in the training sources. The source's EOS, on which idle heads rest, counts
+    neither as a query nor as a key.
     """
     named = {module: name for name, module in model.named_modules() if isinstance(module, Attention)}
     seen: dict[Attention, dict[str, list[Tensor]]] = {module: defaultdict(list) for module in named}
@@ -44,8 +47,8 @@ def roles(
         rarest = counts[list(source[:-1])].argsort(stable=True)[:2]
         for kind, calls in model.attention(source, target, start).items():
             modules = [module for module in named if module.kind == kind]
-            for turn, weights in enumerate(calls):  # a block that recurs is called many times
-                found = seen[modules[turn % len(modules)]]
+            for call, weights in enumerate(calls):  # A block that is shared over depth is called many times.
+                found = seen[modules[call % len(modules)]]
                 weights = weights[:, :-1] if kind == "encoder" else weights
                 top, place = (weights if kind == "decoder" else weights[:, :, :-1]).cpu().max(2)
                 found["top"].append(top)

@@ -1,4 +1,4 @@
-"""From a gated model to a smaller one without gates."""
+"""This module turns a gated model into a smaller one without gates."""
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from polyhead.train.pruning.gates import Gated, gate
 
 
 def kept_heads(model: Gated) -> dict[str, list[int]]:
-    """Of each gated attention: those among the most open of their kind."""
+    """Return the heads that each gated attention keeps: those whose gates are among the most open of their kind."""
     kept = torch.zeros(len(model.kinds), dtype=torch.bool)
     for own, count in model.wanted().values():
         kept[torch.tensor(own)[model.log_alpha[own].argsort(descending=True, stable=True)[:count]]] = True
@@ -18,7 +18,11 @@ def kept_heads(model: Gated) -> dict[str, list[int]]:
 
 
 def cut(model: Gated) -> tuple[ModelConfig, dict[str, Tensor]]:
-    """The function of the gated model with the other heads closed: a kept head's gate goes into its weights."""
+    """Return the config and the weights of the pruned model.
+
+    It computes what the gated model does with the other heads closed, because each kept head's gate is folded into the
+    output projection.
+    """
     kept, gates = kept_heads(model), gate(model.log_alpha)
     weights = {name: weight for name, weight in model.state_dict().items() if name != "gate_shifts"}
     for name, heads in kept.items():
@@ -31,6 +35,8 @@ def cut(model: Gated) -> tuple[ModelConfig, dict[str, Tensor]]:
 
 
 def _narrowed(attention: Attention, weights: dict[str, Tensor], kept: list[int], gates: Tensor) -> dict[str, Tensor]:
+    """Return one attention's weights with only the `kept` heads."""
+
     def rows(weight: Tensor, *widths: int) -> Tensor:
         parts = weight.split(widths or len(weight))
         return torch.cat([part.unflatten(0, (attention.heads, -1))[kept].flatten(0, 1) for part in parts])
@@ -50,6 +56,7 @@ def _narrowed(attention: Attention, weights: dict[str, Tensor], kept: list[int],
 
 
 def _config(model: Seq2Seq, kept: dict[str, list[int]]) -> ModelConfig:
+    """Return the model's config with a `pruned` variant that lists each layer's number of heads."""
     counts: dict[str, list[int]] = {"encoder": [], "decoder": [], "cross": []}
     for name, module in model.named_modules():
         stack, *_, role = name.split(".") if "." in name else ("", "")

@@ -1,20 +1,23 @@
-"""The scores of summaries, corrections and replies; the first two beside what doing nearly nothing would get."""
+"""Score summaries (ROUGE), corrections (GLEU) and dialogue replies (distinct-n).
+
+ROUGE and GLEU come with a trivial baseline: the document's first sentence, and the uncorrected source.
+"""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from polyhead.data_pipeline.extras import require
+from polyhead.data_pipeline.imports import require
+from polyhead.data_pipeline.text import sentences
 from polyhead.train.scoring import rouge
 from polyhead.train.scoring.gleu import gleu
 from polyhead.train.scoring.words import distinct
-from polyhead.train.translating import sentences
 
 BY_TASK = {"summarization": ["rouge"], "grammar_correction": ["gleu"], "dialogue": ["distinct"]}
 METRICS = [metric for metrics in BY_TASK.values() for metric in metrics]
 
 
 def check(metrics: Collection[str]) -> None:
-    """That their libraries are there, before any long work."""
+    """Make sure that the metrics' libraries are installed, before any long work starts."""
     if "rouge" in metrics:
         require("rouge_score", "rouge")
 
@@ -26,7 +29,10 @@ def scores(
     references: Sequence[Sequence[str]],
     language: str,
 ) -> dict[str, Any]:
-    """`references` has each output's. Only GLEU cannot do without the sources."""
+    """Return the named metrics. `references` holds a list of references for each output.
+
+    Without `sources`, GLEU and the baselines are left out.
+    """
     found: dict[str, Any] = {}
     if "rouge" in metrics:
         found |= rouge.rouge(outputs, references)
@@ -41,6 +47,7 @@ def scores(
 
 
 def describe(found: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the result of `scores` as lines to print, with each baseline beside its score."""
     for name, label in (rouge.NAMES | {"gleu": "GLEU"}).items():
         if name in found:
             beside = (kind for kind in ("first_sentence", "uncorrected") if f"{kind}_{name}" in found)

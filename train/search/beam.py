@@ -1,69 +1,88 @@
-"""Batched beam search. The vocabulary-sized work is on the model's device, and the bookkeeping on the host."""
+"""This module runs beam search on a batch of sentences.
+
+Work that grows with the vocabulary stays on the model's device, and the bookkeeping is done on the host. The two meet
+in one copy for each token.
+"""
+
+from bisect import insort
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from polyhead.train.search import Decoder, Hypothesis, Penalty
-from polyhead.train.search.rules import Rules
+from polyhead.train.search import Decoder, Hypothesis, LengthPenalty
+from polyhead.train.search.constraints import Constraints
+from polyhead.train.search.greedy import single_search
 from polyhead.train.search.terms import Terms
+from polyhead.train.search.transfers import download, upload
 
-_BLOCK = 64
+_BLOCK = 64  # the number of scores in each block of `top`
 
 
 @torch.inference_mode()
-def beam_search(decoder: Decoder, rules: Rules, penalty: Penalty, beam: int, nbest: int = 1) -> list[list[Hypothesis]]:
-    """Each sentence's finished hypotheses, best first: `nbest` or more, where its goal allows. A beam of 1 is greedy.
+def beam_search(
+    decoder: Decoder, rules: Constraints, penalty: LengthPenalty, beam: int, nbest: int = 1
+) -> list[list[Hypothesis]]:
+    """Return each sentence's finished hypotheses, best first: `nbest` or more, where its goal allows.
 
-    A sentence leaves the batch once no live hypothesis could enter its `nbest`, even at the greatest length; or once
-    a beam's worth has finished and none would enter at its present length. That depends on the sentence alone, so
-    batching does not change the result.
+    A beam of 1 is greedy search. A sentence leaves the batch once no live hypothesis could enter its `nbest`, even at
+    the maximum length; or once `beam` hypotheses have finished and no live one would enter at its present length. This
+    early stopping depends on the sentence alone, so batching does not change the result.
     """
-    goals, end = rules.goals, rules.symbols.end
+    goals, eos = rules.goals, rules.symbols.end
     terms = {sentence: Terms(goal.terms) for sentence, goal in enumerate(goals) if goal.terms}
+    if beam == nbest == 1 and not terms:
+        return single_search(decoder, rules, penalty, partial(_likeliest, eos))
     found: list[list[Hypothesis]] = [[] for _ in goals]
     to_beat = np.full(len(goals), -np.inf)
-    enough = np.zeros(len(goals), bool)
-    kindest = np.array([penalty(goal.max_length + 1) for goal in goals])
+    beam_finished = np.zeros(len(goals), bool)
+    # Log-probabilities are negative, so the penalty at the maximum length gives an upper bound on a score.
+    penalty_bound = np.array([penalty(goal.max_length + 1) for goal in goals])
 
     active = np.arange(len(goals))
     history = np.empty((len(goals), 1, 0), np.int64)  # [sentences, hypotheses of each, length]
-    totals = np.zeros((len(goals), 1))
+    totals = np.zeros((len(goals), 1))  # each live hypothesis's log-probability
     tokens = np.full((len(goals), 1), rules.symbols.start)
     while True:
         _, live, length = history.shape
         scores = decoder.step(torch.from_numpy(tokens.ravel()))
-        rules.apply(scores, history.reshape(len(scores), length), active.repeat(live))
-        endings = totals + _to_host(scores[:, end]).reshape(totals.shape)
-        scores[:, end] = -torch.inf
+        rules.apply(scores, length, history.reshape(len(scores), length), active.repeat(live))
+        vocabulary = scores.shape[1]
+        steps = {
+            row: terms[s].step(history[row]) for row, s in enumerate(active.tolist() if terms else ()) if s in terms
+        }
+        wanted = [(row * live + step.parents) * vocabulary + step.tokens for row, step in steps.items()]
+        eos_scores, values, top_tokens, wanted_scores = _read(scores, eos, min(beam, vocabulary), wanted)
+        eos_totals = totals + eos_scores.reshape(totals.shape)
+        values, top_tokens = values.reshape(len(active), live, -1), top_tokens.reshape(len(active), live, -1)
 
-        values, indices = top(scores, min(beam, scores.shape[1]))
-        likeliest = indices.cpu().numpy().reshape(len(active), live, -1)
-        candidates = (totals[:, :, None] + _to_host(values).reshape(likeliest.shape)).reshape(len(active), -1)
+        candidates = (totals[:, :, None] + values).reshape(len(active), -1)
         chosen = np.argsort(-candidates, 1, kind="stable")[:, :beam]
-        parents = chosen // likeliest.shape[2]
-        tokens = np.take_along_axis(likeliest.reshape(len(active), -1), chosen, 1)
-        reached = np.take_along_axis(candidates, chosen, 1)
-        bars = reached[:, -1:].repeat(live, 1)  # an ending counts if it would have had a place in the beam
-        for row, sentence in enumerate(active.tolist() if terms else ()):
-            if sentence in terms:
-                parents[row], tokens[row], reached[row], bars[row] = terms[sentence].choose(
-                    history[row], totals[row], scores[row * live : (row + 1) * live], likeliest[row], chosen.shape[1]
-                )
+        parents = chosen // top_tokens.shape[2]
+        tokens = np.take_along_axis(top_tokens.reshape(len(active), -1), chosen, 1)
+        next_totals = np.take_along_axis(candidates, chosen, 1)
+        # A hypothesis may finish only if, with EOS, it would have had a place in the beam.
+        cutoffs = next_totals[:, -1:].repeat(live, 1)
+        for (row, step), own_scores in zip(steps.items(), wanted_scores, strict=True):
+            parents[row], tokens[row], next_totals[row], cutoffs[row] = step.choose(
+                totals[row], top_tokens[row], values[row], own_scores, chosen.shape[1]
+            )
 
-        for row, hypothesis in np.argwhere((endings >= bars) & (endings > -np.inf)):
+        for row, hypothesis in np.argwhere((eos_totals >= cutoffs) & (eos_totals > -np.inf)):
             finished = found[active[row]]
-            finished.append(penalty.finish(history[row, hypothesis].tolist(), float(endings[row, hypothesis])))
-            finished.sort(key=lambda hypothesis: -hypothesis.score)
-            enough[active[row]] = len(finished) >= beam
+            new = penalty.finish(history[row, hypothesis].tolist(), float(eos_totals[row, hypothesis]))
+            insort(finished, new, key=lambda hypothesis: -hypothesis.score)
+            beam_finished[active[row]] = len(finished) >= beam
             if len(finished) >= nbest:
                 to_beat[active[row]] = finished[nbest - 1].score
-        hope = reached.max(1) / np.where(enough[active], penalty(length + 1), kindest[active])
-        staying = np.flatnonzero(hope > to_beat[active])
+        divisors = np.where(beam_finished[active], penalty(length + 1), penalty_bound[active])
+        best_possible_score = next_totals.max(1) / divisors
+        staying = np.flatnonzero(best_possible_score > to_beat[active])
         if not len(staying):
             return found
 
-        parents, tokens, totals = parents[staying], tokens[staying], reached[staying]
+        parents, tokens, totals = parents[staying], tokens[staying], next_totals[staying]
         history = np.concatenate([history[staying[:, None], parents], tokens[:, :, None]], 2)
         fewer = len(staying) < len(active)
         if beam > 1 or fewer:
@@ -73,7 +92,7 @@ def beam_search(decoder: Decoder, rules: Rules, penalty: Penalty, beam: int, nbe
 
 
 def top(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`scores.topk(k)`. On a CPU that looks at one number at a time, while a maximum is vectorised.
+    """Return `scores.topk(k)`, but faster on a CPU, where `topk` is not vectorised and a maximum is.
 
     The k highest scores lie in the k blocks with the highest maxima, so only those blocks are searched.
     """
@@ -88,6 +107,33 @@ def top(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return values, places.gather(1, among)
 
 
-def _to_host(scores: Tensor) -> np.ndarray:
-    """The NaNs of a diverged model become impossibilities, so that its search ends."""
-    return np.fmax(scores.cpu().numpy(), -np.inf)
+def _read(
+    scores: Tensor, eos: int, k: int, wanted: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[np.ndarray]]:
+    """Copy to the host all that a step needs of `scores`, which is overwritten.
+
+    That is each row's score of EOS, its `k` best other scores, their tokens, and the scores at each array of flat
+    indices in `wanted`. The NaNs of a diverged model become -inf, so that its search ends.
+    """
+    parts = [_take_eos(scores, eos), *top(scores, k)]
+    if wanted:
+        parts.append(scores.view(-1).index_select(0, upload(np.concatenate(wanted), scores.device)))
+    ends, values, tokens, *rest = download(*parts)
+    others = np.split(np.fmax(rest[0], -np.inf), np.cumsum([*map(len, wanted[:-1])], dtype=int)) if wanted else []
+    return np.fmax(ends, -np.inf), np.fmax(values, -np.inf), tokens, others
+
+
+def _likeliest(eos: int, scores: Tensor, _: np.ndarray) -> Tensor:
+    """Return each row's likeliest token. EOS wins a tie, as it does in a beam."""
+    ends = _take_eos(scores, eos)
+    values, tokens = top(scores, 1)
+    scores[:, eos] = ends
+    return tokens[:, 0].masked_fill(ends >= values[:, 0], eos)
+
+
+def _take_eos(scores: Tensor, eos: int) -> Tensor:
+    """Return the scores of EOS, and leave -inf in their place."""
+    column = scores[:, eos]
+    ends = column.clone()
+    column.fill_(-torch.inf)
+    return ends

@@ -1,4 +1,4 @@
-"""Several models as one."""
+"""This module lets a search decode with an ensemble of models as if it were one model."""
 
 import math
 from collections.abc import Sequence
@@ -11,14 +11,14 @@ from polyhead.train.search import Decoder
 
 
 def mean_probability(log_probabilities: Sequence[Tensor]) -> Tensor:
-    """The logarithm of the members' mean probability."""
+    """Return the logarithm of the members' mean probability."""
     if len(log_probabilities) == 1:
         return log_probabilities[0]
     return reduce(torch.logaddexp, log_probabilities) - math.log(len(log_probabilities))
 
 
 class Ensemble:
-    """A `Decoder` over members that share a vocabulary, and need share nothing else."""
+    """An ensemble is a `Decoder` that averages its members' probabilities. They need only share a vocabulary."""
 
     def __init__(self, members: Sequence[Decoder]) -> None:
         self._members = members

@@ -1,4 +1,4 @@
-"""All that a run needs to know of its task."""
+"""This module defines `Task`, the interface between the trainer and whatever a model is trained to do."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -10,88 +10,106 @@ from torch import Tensor, nn
 
 from polyhead.data_pipeline.batch import IGNORE, Batch
 from polyhead.data_pipeline.examples import Examples
-from polyhead.data_pipeline.loader import Loader
-from polyhead.data_pipeline.no_vocabulary import NoVocabulary
-from polyhead.data_pipeline.order import mix
+from polyhead.data_pipeline.loading.loader import Loader
+from polyhead.data_pipeline.loading.order import mix
 from polyhead.data_pipeline.vocab import Vocabulary
+from polyhead.data_pipeline.vocab.vocabulary import NoVocabulary
 from polyhead.train.kernels import PLAIN, Kernels
-from polyhead.train.model_folder import Description
+from polyhead.train.models.cost import StackCost
 from polyhead.train.nn.config import ModelConfig
-from polyhead.train.stack_cost import StackCost
+from polyhead.train.storage.model_folder import ModelMetadata
 from polyhead.train.tasks.evaluation import Evaluation, Trial
 
 
 @dataclass(frozen=True)
 class Task:
-    # Whether a pass may be a CUDA graph: every tensor has a layout, and nothing in the model waits for the device.
+    """A task builds a model, collates examples into batches for it, and evaluates it.
+
+    A subclass implements `build`, `collate`, `synthetic`, `evaluate` and `cost`. The other methods have defaults.
+    """
+
+    # A pass may be captured as a CUDA graph if every tensor has a layout and the model never synchronises with the GPU.
     graphs: ClassVar[bool] = False
 
     model: ModelConfig
     vocab_size: int  # 0 where there is no text
-    options: Any = None  # the `task` section
-    facts: Mapping[str, Any] = field(default_factory=dict)  # of the data
+    options: Any = None  # the `task` section of the config
+    facts: Mapping[str, Any] = field(default_factory=dict)  # properties of the data, such as its classes
     vocabulary: Vocabulary = field(default_factory=NoVocabulary)
 
     def build(self, kernels: Kernels, *, recompute: bool) -> nn.Module:
-        """A model without buffers, which maps (batch, smoothing) to its summed loss and the unsmoothed one.
+        """Build the model, which maps (batch, label smoothing) to its summed loss with and without smoothing.
 
-        A stored model is built on the meta device, and without `vocabulary`.
+        The model must have no buffers. A stored model is built on the meta device, and without `vocabulary`.
+        `recompute` turns on activation checkpointing.
         """
         raise NotImplementedError
 
-    def inherit(self, weights: dict[str, Tensor], origin: Description) -> dict[str, Tensor]:
-        """The weights of `train.init_from` that the model starts with. Those that are left out start fresh."""
+    def inherit(self, weights: dict[str, Tensor], origin: ModelMetadata) -> dict[str, Tensor]:
+        """Return those weights of `train.init_from` that the model starts with. The rest are initialised at random."""
         return weights
 
     def draw(self, pack: Examples, rng: np.random.Generator) -> Examples:
-        """Mask, augment or corrupt a whole pack. `rng` depends on the seed, the epoch and the pack, not on ranks."""
+        """Return a pack of examples with the task's random masking, augmentation or noise applied.
+
+        `rng` depends on the seed, the epoch and the pack, but not on the number of ranks.
+        """
         return pack
 
     def loader(self, loader: Loader, seed: int) -> Loader:
-        """The core's loader, with whatever the task changes in it, such as the order."""
+        """Return the trainer's data loader with the task's changes, such as `draw` or another data order."""
 
         def draw(pack: Examples, position: int) -> Examples:
             return self.draw(pack, np.random.default_rng(mix(seed, position)))
 
-        # Seeding a generator for each pack has its cost.
+        # Seeding a generator for each pack takes time, so a task that does not override `draw` skips it.
         return loader if type(self).draw is Task.draw else replace(loader, draw=draw)
 
     def carried(self) -> dict[str, Tensor]:
-        """What this rank carries from step to step, for the checkpoint. No two ranks may use one name."""
+        """Return the state that this rank carries from step to step, to be saved in the checkpoint.
+
+        No two ranks may use the same name.
+        """
         return {}
 
     def restore(self, carried: Mapping[str, Tensor]) -> None:
-        """Go on from what all ranks carried."""
+        """Resume from the state that `carried` returned, merged over all ranks."""
 
     def collate(self, examples: Examples) -> Batch:
-        """The step's loss is divided by the sum of its batches' `count`."""
+        """Turn examples into a batch. A step's loss is divided by the sum of its batches' `count`."""
         raise NotImplementedError
 
     def synthetic(self, count: int, *lengths: int) -> Batch:
-        """Of `count` random examples, to try a size or a speed. Pairs may be given a length for each side."""
+        """Return a batch of `count` random examples, for measuring memory or speed.
+
+        A task with sentence pairs may be given one length for each side.
+        """
         raise NotImplementedError
 
     def idle(self) -> Batch:
-        """A batch without loss, for a rank that must take part in a pass but has no examples left."""
+        """Return a batch that adds no loss, for a rank that must take part in a pass but has no examples left."""
         batch = self.synthetic(1, 2)
         labels = torch.full_like(batch.tensors["labels"], IGNORE)
         return replace(batch, tensors={**batch.tensors, "labels": labels}, count=0, flops=0.0)
 
     def evaluate(self, model: Any, trial: Trial) -> Evaluation:
-        """All ranks call, and all get the whole result."""
+        """Score the model on one split. Every rank must call this, and every rank gets the whole result."""
         raise NotImplementedError
 
     @property
     def cost(self) -> Any:
-        """A `Cost`, for its parameters and its memory."""
+        """Return the `Cost` or `StackCost` that counts the model's parameters and estimates its memory."""
         raise NotImplementedError
 
     def flops(self, *lengths: float) -> float:
-        """Of training on one example of these mean lengths."""
+        """Return the FLOPs of training on one example that has these mean lengths."""
         return self.synthetic(1, *(max(1, round(length)) for length in lengths)).flops
 
     def stack_cost(self, positions: int = 1) -> StackCost:
-        """For a model that is one stack. Each counted token takes `positions` in it: an image, all its patches."""
+        """Return the cost of an encoder-only or decoder-only model.
+
+        Each unit that the batch size counts takes `positions` positions in the stack. An image takes all its patches.
+        """
         return StackCost(self.model, self.vocab_size, positions, self._count_parameters)
 
     def _count_parameters(self) -> int:

@@ -1,4 +1,4 @@
-"""The metrics and the checks that BERT's and ViT's tasks share."""
+"""The encoder-only tasks (BERT's and ViT's) share these metrics and config checks."""
 
 from collections.abc import Collection
 from typing import Any
@@ -6,10 +6,12 @@ from typing import Any
 from polyhead.train.tasks import Metric, TaskConfig, updated
 
 ACCURACY = Metric("accuracy {:.2%}", higher=True)
-OF_CLASSIFIERS = {"accuracy": ACCURACY, "macro_f1": Metric("macro-F1 {:.2%}", higher=True)}
+CLASSIFIER_METRICS = {"accuracy": ACCURACY, "macro_f1": Metric("macro-F1 {:.2%}", higher=True)}
 
 
 class EncoderOptions(TaskConfig):
+    """This base config requires a model with no decoder, and with enough positions for `data.max_length`."""
+
     def check(self, config: Any) -> None:
         model = config.model
         if not model.encoder_layers or model.decoder_layers:
@@ -20,6 +22,7 @@ class EncoderOptions(TaskConfig):
             )
 
     def adopt(self, config: Any, origin: Any, typed: Collection[str]) -> Any:
+        """Lower `data.max_length` to the pretrained model's number of learned positions, unless the user set it."""
         if (
             hasattr(config.data, "max_length")
             and "data.max_length" not in typed

@@ -1,4 +1,4 @@
-"""What a task's evaluation is given, and what it gives back."""
+"""A task's `evaluate` receives a `Trial` and returns an `Evaluation`, both of which are defined here."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from polyhead.data_pipeline.dataset import Dataset
 from polyhead.data_pipeline.examples import Examples
-from polyhead.train.model_folder import Description
-from polyhead.train.ranks import Ranks
+from polyhead.data_pipeline.loading.dataset import Dataset
+from polyhead.train.distributed.ranks import Ranks
+from polyhead.train.storage.model_folder import ModelMetadata
 
 T = TypeVar("T")
 
@@ -18,23 +18,34 @@ _BATCHES_HELD = 4
 
 @dataclass(frozen=True)
 class Trial:
-    about: Description
+    """A trial holds the inputs of one evaluation, and helps to divide the split among the ranks and gather results."""
+
+    about: ModelMetadata  # the released name of `metadata`
     data: Dataset
     split: str
     ranks: Ranks
     beam: int
-    smoothing: float
-    final: bool = False  # the closing evaluation, as against a periodic one
+    smoothing: float  # the label smoothing
+    final: bool = False  # true for the evaluation after training, false for a periodic one
+
+    @property
+    def metadata(self) -> ModelMetadata:
+        """Return the metadata of the model that is evaluated."""
+        return self.about
 
     def examples(self) -> Examples:
-        """All of the split."""
-        return self.ranks.together(lambda: Examples.join(list(self.data.splits[self.split])))
+        """Return all examples of the split. Every rank must call this."""
+        return self.ranks.on_all_ranks(lambda: Examples.join(list(self.data.splits[self.split])))
 
     def shares(
         self, tokens: int, draw: Callable[[Examples, np.random.Generator], Examples] | None = None
     ) -> Iterator[Examples]:
-        """Every `ranks.size`-th example, in batches of up to `tokens`. `draw` draws the same in every evaluation."""
-        held: list[Examples] = []  # a few batches at a time, as a split of images may not fit the memory
+        """Yield this rank's share of the split, which is every `ranks.size`-th example, in batches of up to `tokens`.
+
+        `draw` transforms each pack first. Its generator is seeded by the pack's index, so that every evaluation sees
+        the same masks or noise.
+        """
+        held: list[Examples] = []  # only a few batches, since a split of images may not fit in memory
         seen = size = 0
         for number, pack in enumerate(self.data.splits[self.split]):
             pack = draw(pack, np.random.default_rng(number)) if draw else pack
@@ -47,12 +58,12 @@ class Trial:
         yield from Examples.join(held).cut(tokens)
 
     def total(self, sums: Sequence[float] | np.ndarray) -> list[float]:
-        """Over all ranks."""
-        return self.ranks.table([float(value) for value in sums]).sum(0).tolist()
+        """Return the element-wise sum of `sums` over all ranks."""
+        return self.ranks.all_gather([float(value) for value in sums]).sum(0).tolist()
 
     def in_order(self, mine: Sequence[T]) -> list[T]:
-        """Of all ranks, given one result for each example of `shares`."""
-        shares = self.ranks.gather(mine)
+        """All-gather one result for each example of `shares`, and return them in the order of the split."""
+        shares = self.ranks.all_gather_object(mine)
         results: list[Any] = [None] * sum(map(len, shares))
         for rank, share in enumerate(shares):
             results[rank :: self.ranks.size] = share
@@ -61,21 +72,24 @@ class Trial:
 
 @dataclass(frozen=True)
 class Evaluation:
-    scores: dict[str, Any]  # "loss" among them; all go to results.json
-    columns: Sequence[str] = ()
-    rows: Sequence[Sequence[str]] = ()  # to take samples from
+    """An evaluation holds a model's scores on one split, together with its outputs and sample rows to show."""
+
+    scores: dict[str, Any]  # must include "loss"; all are written to results.json
+    columns: Sequence[str] = ()  # the headings of `rows`
+    rows: Sequence[Sequence[str]] = ()  # the table that `samples` picks from
     outputs: Sequence[str] | None = None  # the lines of SPLIT.hyp
-    pages: Callable[[], list[str]] | None = None  # of attention; drawn only where W&B takes them
+    pages: Callable[[], list[str]] | None = None  # renders attention pages; called only if W&B logs them
 
     @property
     def figures(self) -> dict[str, float]:
-        """As a validation logs them."""
+        """Return the float scores under the names that a validation logs, such as `valid/loss`."""
         return {f"valid/{name}": score for name, score in self.scores.items() if isinstance(score, float)}
 
     def samples(self, count: int) -> list[list[str]]:
-        """The same evenly spread rows each time."""
+        """Return up to `count` evenly spaced rows, which are the same ones in every evaluation."""
         return [list(row) for row in self.rows[:: max(1, len(self.rows) // count)][:count]]
 
 
 def perplexity(loss: float) -> float:
+    """Return the exponential of a mean loss in nats, capped so that it cannot overflow."""
     return float(np.exp(min(loss, 700)))

@@ -1,4 +1,4 @@
-"""The `task` section of a causal language model."""
+"""This module defines the `task` section of the config for a causal language model."""
 
 from typing import Any
 
@@ -6,6 +6,8 @@ from polyhead.train.tasks import Metric, TaskConfig
 
 
 class Config(TaskConfig):
+    """The GPT task requires a decoder-only model with no output bias, and with enough positions for `data.context`."""
+
     metrics = {
         "perplexity": Metric("perplexity {:.2f}", higher=False),
         "bits_per_byte": Metric("{:.3f} bits a byte", higher=False),

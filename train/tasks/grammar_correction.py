@@ -1,11 +1,13 @@
-"""Grammar correction: sentences in, GLEU out."""
+"""The grammar correction task trains an encoder-decoder to rewrite sentences without their mistakes."""
 
+from polyhead.train.inference.rewriters import Corrector
 from polyhead.train.tasks.rewriting import Rewriting
-from polyhead.train.translating.correcting import Correcting
 
 
 class GrammarCorrection(Rewriting):
-    answering = Correcting
+    """This task decodes with `Corrector`, and scores the corrections by GLEU."""
+
+    answering = Corrector
     columns = ("written", "reference", "corrected")
 
 

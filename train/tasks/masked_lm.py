@@ -1,30 +1,34 @@
-"""BERT's pre-training: masked tokens and, if asked for, the next sentence."""
+"""The masked language modelling task pre-trains BERT, optionally with next-sentence prediction."""
 
 from dataclasses import dataclass
 from functools import cached_property
+from operator import methodcaller
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from polyhead.data_pipeline import masking
 from polyhead.data_pipeline.batch import IGNORE, Batch, Layout
 from polyhead.data_pipeline.examples import Examples
-from polyhead.data_pipeline.segments import MARKS, framed
+from polyhead.data_pipeline.transforms import masking
+from polyhead.data_pipeline.transforms.segments import MARKS, framed
+from polyhead.train.inference.precision import without_overflow
 from polyhead.train.kernels import Kernels
-from polyhead.train.model_folder import Description
 from polyhead.train.models.bert import MaskedBert
-from polyhead.train.nn.class_loss import class_losses
+from polyhead.train.models.classifier import class_losses
+from polyhead.train.models.cost import StackCost
 from polyhead.train.nn.variant import Site
-from polyhead.train.stack_cost import StackCost
+from polyhead.train.storage.model_folder import ModelMetadata
 from polyhead.train.tasks.base import Task
 from polyhead.train.tasks.evaluation import Evaluation, Trial
 
-_AT_ONCE = 2048  # tokens in a pass of the evaluation
+_EVALUATION_BATCH_TOKENS = 2048
 
 
 @dataclass(frozen=True)
 class MaskedLm(Task):
+    """This task trains an encoder to recover masked tokens and, if asked to, to tell whether two texts are adjacent."""
+
     @property
     def cost(self) -> StackCost:
         return self.stack_cost()
@@ -37,13 +41,17 @@ class MaskedLm(Task):
         site = Site(self.model, kernels, "encoder", recompute=recompute)
         return MaskedBert(site, self.vocab_size, next_sentence=self.options.next_sentence)
 
-    def inherit(self, weights: dict[str, Tensor], origin: Description) -> dict[str, Tensor]:
+    def inherit(self, weights: dict[str, Tensor], origin: ModelMetadata) -> dict[str, Tensor]:
+        """Keep the weights that this model has a place for. A classifier gives its body, without its head."""
         unused = ("head.",) if self.options.next_sentence else ("head.", "pooler.", "next_sentence.")
         weights = {name.removeprefix("body."): weight for name, weight in weights.items()}
         return {name: weight for name, weight in weights.items() if not name.startswith(unused)}
 
     def draw(self, pack: Examples, rng: np.random.Generator) -> Examples:
-        """Passages become `tokens`, `segments` and `labels` of one length, and a class in `follows`."""
+        """Mask the passages, after pairing them if next-sentence prediction is on.
+
+        Each example gets `tokens`, `segments` and `labels` of equal length, and its next-sentence label in `follows`.
+        """
         if self.options.next_sentence:
             drawn = list(masking.pairs(pack, self.facts["max_length"] - MARKS, rng))
         else:
@@ -73,13 +81,17 @@ class MaskedLm(Task):
         return self.collate(Examples.of(**{name: rows.tolist() for name, rows in fields.items()}))
 
     def evaluate(self, model: MaskedBert, trial: Trial) -> Evaluation:
-        """A tenth of the chosen tokens can be copied. `hidden_loss` is of those at a [MASK], which cannot."""
+        """Score the predictions at the positions that masking chose.
+
+        A tenth of the chosen tokens are left unchanged, so the model can copy them. `hidden_loss` counts only those
+        that were replaced by [MASK].
+        """
         values: dict[str, list[Tensor]] = {name: [] for name in ("loss", "hidden_loss", "accuracy")}
         values |= {"next_sentence_loss": [], "next_sentence_accuracy": []}
         with torch.inference_mode():
-            for examples in trial.shares(_AT_ONCE, self.draw):
+            for examples in trial.shares(_EVALUATION_BATCH_TOKENS, self.draw):
                 batch = self.collate(examples).to(trial.ranks.device)
-                (logits, follows), given = model.logits(batch), batch.tensors
+                (logits, follows), given = without_overflow(model, methodcaller("logits", batch)), batch.tensors
                 losses = class_losses(logits, given["labels"])
                 values["loss"].append(losses)
                 values["hidden_loss"].append(losses[given["tokens"][given["masked"]] == self.vocabulary.specials.mask])
@@ -91,11 +103,11 @@ class MaskedLm(Task):
         sums = trial.total([sum(float(part.sum()) for part in parts) for parts in values.values()])
         counts = trial.total([sum(map(len, parts)) for parts in values.values()])
         scores = {name: total / count for name, total, count in zip(values, sums, counts, strict=True) if count}
-        entropy = trial.ranks.first(lambda: self._unigram_entropy(trial))
+        entropy = trial.ranks.on_rank_zero(lambda: self._unigram_entropy(trial))
         return Evaluation(scores | {"unigram_entropy": entropy, "masked_tokens": int(counts[0])})
 
     def _unigram_entropy(self, trial: Trial) -> float:
-        """Of the split's own tokens: the least loss that a model can expect without looking at the context."""
+        """Return the entropy of the split's token frequencies: the lowest loss to expect if the context is ignored."""
         counts = np.zeros(self.vocab_size)
         for pack in trial.data.splits[trial.split]:
             np.add.at(counts, pack["tokens"].tokens, 1)

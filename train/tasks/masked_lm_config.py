@@ -1,4 +1,4 @@
-"""The `task` section of BERT's pre-training."""
+"""This module defines the `task` section of the config for BERT's pre-training."""
 
 from typing import Annotated, Any
 
@@ -9,6 +9,8 @@ from polyhead.train.tasks.encoder_options import ACCURACY, EncoderOptions
 
 
 class Config(EncoderOptions):
+    """The masked language modelling task sets the share of tokens to mask, and switches next-sentence prediction."""
+
     metrics = {
         "hidden_loss": Metric("loss at [MASK] {:.3f}", higher=False),
         "accuracy": ACCURACY,

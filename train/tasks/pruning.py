@@ -1,4 +1,4 @@
-"""Translation with a gate on each head: the first phase of `polyhead prune`."""
+"""The pruning task is the first phase of `polyhead prune`: it learns which attention heads can be removed."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,14 +8,16 @@ import torch
 
 from polyhead.data_pipeline.batch import Batch
 from polyhead.data_pipeline.examples import Examples, Field
-from polyhead.train.cost import Cost
 from polyhead.train.kernels import PLAIN, Kernels
+from polyhead.train.models.cost import Cost
 from polyhead.train.pruning.gates import NOISE, Gated
-from polyhead.train.tasks.translation import Translation
+from polyhead.train.tasks.translation import TranslationTask
 
 
 @dataclass(frozen=True)
 class _GatedCost(Cost):
+    """This is the cost of a translation model, plus one parameter for each gate."""
+
     gates: int
 
     @cached_property
@@ -23,14 +25,16 @@ class _GatedCost(Cost):
         return Cost(self.model, self.vocab_size).parameters + self.gates
 
 
-class Pruning(Translation):
+class Pruning(TranslationTask):
+    """This task trains a translation model that has a learned stochastic gate on each candidate attention head."""
+
     graphs = False
 
     def build(self, kernels: Kernels, *, recompute: bool) -> Gated:
         return Gated(self.model, self.vocab_size, kernels, self.options)
 
     def draw(self, pack: Examples, rng: np.random.Generator) -> Examples:
-        """Each pair has its own draw of the gates, which is the same on any number of ranks."""
+        """Add the noise that samples the gates. Each pair has its own, which is the same on any number of ranks."""
         noise = rng.integers(256, size=len(pack) * self._gates, dtype=np.uint8)
         return Examples({**pack.fields, NOISE: Field(noise, np.full(len(pack), self._gates))})
 

@@ -1,4 +1,4 @@
-"""The `task` section of the first phase of `polyhead prune`."""
+"""This module defines the `task` section of the config for the first phase of `polyhead prune`."""
 
 from typing import Annotated, Any, Literal
 
@@ -10,6 +10,12 @@ Kind = Literal["encoder", "decoder", "cross"]
 
 
 class Config(translation_config.Config):
+    """The pruning task sets which attention heads get gates, and how the gates are trained.
+
+    `attention` lists the kinds of attention to prune, and `keep` is the share of each kind's heads that stays.
+    `penalty` weighs the loss on surplus open gates. A gate learns `gate_speed` times faster than a weight.
+    """
+
     starts_from = ("translation",)
 
     keep: Annotated[float, Field(gt=0, lt=1)] = 0.5

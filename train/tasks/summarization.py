@@ -1,11 +1,13 @@
-"""Summarization: documents in, ROUGE out."""
+"""The summarization task trains an encoder-decoder to summarize documents."""
 
+from polyhead.train.inference.rewriters import Summarizer
 from polyhead.train.tasks.rewriting import Rewriting
-from polyhead.train.translating.summarizing import Summarizing
 
 
 class Summarization(Rewriting):
-    answering = Summarizing
+    """This task decodes with `Summarizer`, and scores the summaries by ROUGE."""
+
+    answering = Summarizer
     columns = ("document", "reference", "summary")
 
 

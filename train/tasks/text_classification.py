@@ -1,4 +1,4 @@
-"""Classification of a text, or of a pair of texts, with BERT."""
+"""The text classification task trains or fine-tunes BERT with a classification head."""
 
 from dataclasses import dataclass
 
@@ -9,18 +9,20 @@ from torch import Tensor
 from polyhead.data_pipeline.batch import Batch, Layout
 from polyhead.data_pipeline.examples import Examples
 from polyhead.train.kernels import Kernels
-from polyhead.train.model_folder import Description
 from polyhead.train.models.bert import Bert
 from polyhead.train.models.classifier import Classifier
+from polyhead.train.models.cost import StackCost
 from polyhead.train.nn.variant import Site
-from polyhead.train.stack_cost import StackCost
+from polyhead.train.storage.model_folder import ModelMetadata
 from polyhead.train.tasks.classification import Classification
 
-_OF_BERT = ("embedding", "segment_embedding", "encoder.", "pooler.")
+_BODY_PREFIXES = ("embedding", "segment_embedding", "encoder.", "pooler.")
 
 
 @dataclass(frozen=True)
 class TextClassification(Classification):
+    """This task gives one class to each text, or to each pair of texts."""
+
     @property
     def cost(self) -> StackCost:
         return self.stack_cost()
@@ -29,12 +31,13 @@ class TextClassification(Classification):
         body = Bert(Site(self.model, kernels, "encoder", recompute=recompute), self.vocab_size)
         return Classifier(body, self.model.width, len(self.classes), self.model.dropout)
 
-    def inherit(self, weights: dict[str, Tensor], origin: Description) -> dict[str, Tensor]:
-        weights = {"body." * name.startswith(_OF_BERT) + name: weight for name, weight in weights.items()}
+    def inherit(self, weights: dict[str, Tensor], origin: ModelMetadata) -> dict[str, Tensor]:
+        """Also accept a masked language model, whose encoder becomes the classifier's body."""
+        weights = {"body." * name.startswith(_BODY_PREFIXES) + name: weight for name, weight in weights.items()}
         return super().inherit(weights, origin)
 
     def collate(self, examples: Examples) -> Batch:
-        """Examples to predict have no label."""
+        """Turn examples into a batch. At inference they have no label, and the batch has none either."""
         names = {"tokens": "tokens", "segments": "segments", "label": "labels"}
         tensors = {names[name]: torch.tensor(field.tokens).long() for name, field in examples.fields.items()}
         lengths, outputs = examples["tokens"].lengths, len(examples) * (self.model.width + len(self.facts["classes"]))

@@ -1,4 +1,4 @@
-"""What the `task` sections of the tasks from text to text share."""
+"""Summarization, grammar correction and dialogue build their `task` sections on these base configs."""
 
 from collections.abc import Collection
 from typing import Any
@@ -7,10 +7,12 @@ from polyhead.data_pipeline.errors import InputError
 from polyhead.train.tasks import TaskConfig
 
 _LIMITS = ("max_source_length", "max_target_length")
-_MARKS = 2  # around a text, at most
+_SPECIAL_TOKENS = 2  # At most BOS and EOS are added to a text.
 
 
 class TextToTextConfig(TaskConfig):
+    """This base config requires an encoder-decoder, which may start from a model of any text-to-text task."""
+
     starts_from = ("translation", "summarization", "dialogue", "grammar_correction")
 
     def check(self, config: Any) -> None:
@@ -19,12 +21,12 @@ class TextToTextConfig(TaskConfig):
 
 
 class TruncatingConfig(TextToTextConfig):
-    """Texts are cut to what the model in `train.init_from` has positions for."""
+    """This base config lowers the length limits to fit the learned positions of the model in `train.init_from`."""
 
     def adopt(self, config: Any, origin: Any, typed: Collection[str]) -> Any:
         if origin.model.positions != "learned":
             return config
-        room = origin.model.max_positions - _MARKS
+        room = origin.model.max_positions - _SPECIAL_TOKENS
         for key in _LIMITS:
             if f"data.{key}" in typed and getattr(config.data, key) > room:
                 raise InputError(
@@ -32,8 +34,8 @@ class TruncatingConfig(TextToTextConfig):
                     "that the model in train.init_from takes."
                 )
         limits = {key: min(getattr(config.data, key), room) for key in _LIMITS}
-        most = min(config.decode.max_length or room, room)
+        max_length = min(config.decode.max_length or room, room)
         decode = config.decode.model_copy(
-            update={"max_length": most, "min_length": min(config.decode.min_length, most)}
+            update={"max_length": max_length, "min_length": min(config.decode.min_length, max_length)}
         )
         return config.model_copy(update={"data": config.data.model_copy(update=limits), "decode": decode})

@@ -1,4 +1,4 @@
-"""The `task` section of Transformer-XL."""
+"""This module defines the `task` section of the config for Transformer-XL."""
 
 from typing import Any
 
@@ -9,12 +9,14 @@ from polyhead.train.tasks import gpt_config
 
 
 class Config(gpt_config.Config):
+    """The Transformer-XL task sets how many tokens are remembered in training (`memory`) and outside it."""
+
     memory: NonNegativeInt
     eval_memory: NonNegativeInt | None = None
 
     @property
     def memory_in_use(self) -> int:
-        """Outside training."""
+        """Return the memory length for evaluation and generation."""
         return self.memory if self.eval_memory is None else self.eval_memory
 
     def check(self, config: Any) -> None:

@@ -1,6 +1,8 @@
-"""Translation: pairs in, BLEU and chrF out."""
+"""The translation task trains an encoder-decoder on sentence pairs, and scores it by BLEU and chrF."""
 
 import hashlib
+import logging
+from operator import methodcaller
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,28 +10,33 @@ import torch
 
 from polyhead.data_pipeline.batch import Batch, Layout
 from polyhead.data_pipeline.examples import Examples
-from polyhead.data_pipeline.no_vocabulary import NoVocabulary
-from polyhead.train.cost import Cost
+from polyhead.train.inference.lines import Line
+from polyhead.train.inference.precision import without_overflow
+from polyhead.train.inference.text_to_text import TextToText
 from polyhead.train.kernels import Kernels
+from polyhead.train.models.cost import Cost
 from polyhead.train.models.seq2seq import Seq2Seq
 from polyhead.train.pages.attention import attention_page
-from polyhead.train.scoring.metrics import Scorer
+from polyhead.train.scoring.metrics import Scorer, in_columns
 from polyhead.train.scoring.paper import paper_bleu, paper_test_set
 from polyhead.train.tasks.base import Task
 from polyhead.train.tasks.evaluation import Evaluation, Trial, perplexity
-from polyhead.train.translating.answering import Answering
-from polyhead.train.translating.lines import Line
-from polyhead.train.translating.models import SYMBOLS, symbols_of
+
+log = logging.getLogger(__name__)
 
 _LOSS_BATCH_TOKENS = 2048
-_PAGES, _LONGEST_DRAWN = 3, 48
+_PAGES, _LONGEST_DRAWN = 3, 48  # An evaluation draws this many attention pages, for sources of up to 48 tokens.
 
 
-class Translation(Task):
-    """Any task from text to text is a subclass, with its own `answering` and `score`."""
+class TranslationTask(Task):
+    """This task trains with teacher forcing, and evaluates by decoding the split.
+
+    Every other text-to-text task is a subclass. It sets `answering` to the class that runs its inference, and overrides
+    `score`.
+    """
 
     graphs = True
-    answering: ClassVar[type[Answering]] = Answering
+    answering: ClassVar[type[TextToText]] = TextToText
     columns: ClassVar[tuple[str, str, str]] = ("source", "reference", "translation")
 
     def build(self, kernels: Kernels, *, recompute: bool) -> Seq2Seq:
@@ -37,14 +44,13 @@ class Translation(Task):
 
     def collate(self, examples: Examples) -> Batch:
         source, target = examples["source"], examples["target"]
-        previous = np.roll(target.tokens, 1)
-        symbols = SYMBOLS if isinstance(self.vocabulary, NoVocabulary) else symbols_of(self.vocabulary)
-        previous[target.offsets[:-1]] = symbols.start
-        arrays = {"source": source.tokens, "previous": previous, "labels": target.tokens}
+        decoder_input = np.roll(target.tokens, 1)
+        decoder_input[target.offsets[:-1]] = self.vocabulary.decoder_start
+        arrays = {"source": source.tokens, "decoder_input": decoder_input, "labels": target.tokens}
         layout = Layout.of(target.lengths)
         return Batch(
             {name: torch.from_numpy(array.astype(np.int64)) for name, array in arrays.items()},
-            {"source": Layout.of(source.lengths), "previous": layout, "labels": layout},
+            {"source": Layout.of(source.lengths), "decoder_input": layout, "labels": layout},
             len(target.tokens),
             self.cost.flops(source.lengths, target.lengths),
         )
@@ -63,21 +69,22 @@ class Translation(Task):
 
     def evaluate(self, model: Seq2Seq, trial: Trial) -> Evaluation:
         data, ranks = trial.data, trial.ranks
-        sources, references = map(list, zip(*ranks.together(lambda: list(data.pairs(trial.split))), strict=True))
+        sources, references = map(list, zip(*ranks.on_all_ranks(lambda: list(data.pairs(trial.split))), strict=True))
         sums, lengths = np.zeros(3), []
         with torch.inference_mode():
             for part in trial.shares(_LOSS_BATCH_TOKENS):
-                batch = self.collate(part)
-                sums += [*map(float, model(batch.to(ranks.device), trial.smoothing)), batch.count]
+                batch = self.collate(part).to(ranks.device)
+                losses = without_overflow(model, methodcaller("__call__", batch, trial.smoothing))
+                sums += [*map(float, losses), batch.count]
                 lengths += part["source"].lengths.tolist()
-        mine = [Line(i + 1, sources[i]) for i in range(ranks.rank, len(sources), ranks.size)]
-        answering = self.answering([model], data.vocabulary, trial.about)
-        answers = answering.answers(mine, answering.options(beam=trial.beam))
+        lines = [Line(i + 1, sources[i]) for i in range(ranks.rank, len(sources), ranks.size)]
+        translator = self.answering([model], data.vocabulary, trial.metadata)
+        answers = translator.answers(lines, translator.options(beam=trial.beam))
         hypotheses = trial.in_order([answer.translations[0].text for answer in answers])
-        loss, plain, tokens = trial.total(sums)
-        scores = {"loss": loss / tokens, "perplexity": perplexity(plain / tokens)}
+        loss, unsmoothed, tokens = trial.total(sums)
+        scores = {"loss": loss / tokens, "perplexity": perplexity(unsmoothed / tokens)}
         scores |= {"beam": trial.beam, "sentences": len(sources)}
-        scores |= ranks.first(lambda: self.score(sources, hypotheses, references, trial))
+        scores |= ranks.on_rank_zero(lambda: self.score(sources, hypotheses, references, trial))
         short = np.flatnonzero(np.array(trial.in_order(lengths)) <= _LONGEST_DRAWN)
 
         def pages() -> list[str]:
@@ -85,17 +92,24 @@ class Translation(Task):
             return [attention_page(model, data.vocabulary, sources[i], hypotheses[i]) for i in drawn]
 
         rows = list(zip(sources, references, hypotheses, strict=True))
-        drawable = self.answering is Answering and not data.vocabulary.opening
+        drawable = self.answering is TextToText and not data.vocabulary.opening
         return Evaluation(scores, self.columns, rows, hypotheses, pages if drawable else None)
 
     def score(self, sources: list[str], hypotheses: list[str], references: list[str], trial: Trial) -> dict[str, Any]:
-        language = trial.about.target_lang
-        scores = Scorer([references], language, ["bleu", "chrf"]).summary(hypotheses)
-        scores["references"] = hashlib.sha256("\n".join(sorted(references)).encode()).hexdigest()[:16]  # names the set
-        if trial.split == "test":  # which is scored once, so the Moses tokenizer's seconds do not matter
-            scores["paper_bleu"] = paper_bleu(hypotheses, [references], language)
+        """Return the corpus-level metrics of the hypotheses. Only rank zero calls this."""
+        language = trial.metadata.target_lang
+        columns: list[Any] = [references, *in_columns(trial.data.further_references(trial.split))]
+        scorer = Scorer(columns, language, ["bleu", "chrf"])
+        for warning in scorer.warnings if trial.final else ():
+            log.warning("%s set: %s", trial.split, warning)
+        scores = scorer.summary(hypotheses)
+        # The digest identifies the references, so that a report compares only scores on the same set.
+        scores["references"] = hashlib.sha256("\n".join(sorted(references)).encode()).hexdigest()[:16]
+        if trial.split == "test":  # It is scored only once, so the slow Moses tokenizer does not matter.
+            scores["paper_bleu"] = paper_bleu(hypotheses, columns, language)
             scores["paper_test_set"] = paper_test_set(references)
         return scores
 
 
-TASK = Translation
+TASK = TranslationTask
+Translation = TranslationTask  # the released name, which users' tasks may subclass

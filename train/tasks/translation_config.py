@@ -1,4 +1,4 @@
-"""The `task` section of translation."""
+"""This module defines the `task` section of the config for translation."""
 
 from typing import Any
 
@@ -6,6 +6,8 @@ from polyhead.train.tasks import Metric, TaskConfig
 
 
 class Config(TaskConfig):
+    """The translation task requires an encoder and a decoder, and has no keys of its own."""
+
     metrics = {"bleu": Metric("BLEU {:.2f}", higher=True), "chrf": Metric("chrF {:.2f}", higher=True)}
 
     def check(self, config: Any) -> None:

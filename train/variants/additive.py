@@ -1,4 +1,4 @@
-"""Additive attention (Bahdanau, Cho and Bengio, 2015): a head scores a query and a key as v · tanh(q + k)."""
+"""In additive attention (Bahdanau, Cho and Bengio, 2015), a head scores a query and a key as v · tanh(q + k)."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,18 +10,21 @@ from polyhead.train.nn.config import ModelConfig
 from polyhead.train.nn.scoring import Scoring
 from polyhead.train.nn.variant import Site, Variant
 
-_ELEMENTS = {"cpu": 1 << 20, "cuda": 1 << 27}  # of the hidden layer that exist at once
+_ELEMENTS = {"cpu": 1 << 20, "cuda": 1 << 27}  # About this many elements of the hidden layer exist at once.
 
 
 def _hidden(q: Tensor, k: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    """[count, heads, queries, keys, width], for a few queries at a time."""
+    """Yield a slice of the queries at a time, with its tanh(q + k) as [count, heads, queries, keys, width]."""
     rows = max(1, _ELEMENTS["cpu" if q.is_cpu else "cuda"] // k.numel())
     for start in range(0, q.shape[2], rows):
         yield slice(start, start + rows), (q[:, :, start : start + rows, None] + k[:, :, None]).tanh_()
 
 
 class _Scores(torch.autograd.Function):
-    """The hidden layer is a head's width times as large as the scores, so it is computed again instead of stored."""
+    """This function computes additive scores, and recomputes the hidden layer in the backward pass.
+
+    Storing that layer would take a head's width times as much memory as the scores.
+    """
 
     @staticmethod
     def forward(ctx: Any, q: Tensor, k: Tensor, vectors: Tensor) -> Tensor:
@@ -43,6 +46,8 @@ class _Scores(torch.autograd.Function):
 
 
 class AdditiveScoring(Scoring):
+    """This scoring replaces the dot product by v · tanh(q + k), with a learned v for each head."""
+
     def __init__(self, heads: int, width: int) -> None:
         super().__init__()
         self.vectors = nn.Parameter(torch.randn(heads * width) * width**-0.5)
@@ -52,6 +57,8 @@ class AdditiveScoring(Scoring):
 
 
 class Additive(Variant):
+    """This variant uses additive scoring in every attention."""
+
     def check(self, config: ModelConfig) -> None:
         for name in ("rotary", "unscaled", "relative_positions"):
             if name in config.variants:

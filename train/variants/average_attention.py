@@ -1,4 +1,4 @@
-"""Average attention (Zhang, Xiong and Su, 2018): the decoder takes the mean of its past instead of attending to it."""
+"""In average attention (Zhang, Xiong and Su, 2018), the decoder averages its past instead of attending to it."""
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,8 @@ from polyhead.train.nn.variant import ADDED, Site, Variant
 
 
 class Average(nn.Module):
+    """This mixer gates each token with the cumulative mean of its sequence, after an optional feed-forward network."""
+
     def __init__(self, site: Site, with_feed_forward: bool) -> None:
         super().__init__()
         self.feed_forward = feed_forward(site) if with_feed_forward else nn.Identity()
@@ -25,16 +27,19 @@ class Average(nn.Module):
 
 
 def _mean_so_far(x: Tensor, place: Layout | State) -> Tensor:
+    """Return, for each token, the mean of its sequence up to and including it."""
     if isinstance(place, State):
         total = place.by_hypothesis["sum"] = x + place.by_hypothesis.get("sum", 0)
         return total / (place.position + 1)
-    # Sentence by sentence: differences of one running sum over the pack would carry its other sentences' rounding.
+    # Sum each sentence separately: differences of one sum over the batch would carry other sentences' rounding errors.
     unused = x.new_empty(len(x), 1, 0)
     sums = tiles.tiling(place, place, True, None).apply(lambda _, __, v, ___: v.cumsum(2), unused, unused, x[:, None])
     return sums[:, 0] / (place.positions[:, None] + 1)
 
 
 class AverageAttention(Variant):
+    """This variant replaces the decoder's self-attention by `Average`, with a feed-forward network if `ffn` is set."""
+
     ffn: bool = True
 
     def check(self, config: ModelConfig) -> None:

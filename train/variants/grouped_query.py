@@ -1,4 +1,4 @@
-"""Grouped-query attention (Ainslie et al., 2023): heads share keys and values, so decoding remembers fewer."""
+"""In grouped-query attention (Ainslie et al., 2023), heads share keys and values, so the KV cache is smaller."""
 
 from pydantic import PositiveInt
 
@@ -7,6 +7,11 @@ from polyhead.train.nn.variant import Site, Variant
 
 
 class GroupedQuery(Variant):
+    """This variant gives every attention `groups` key and value heads.
+
+    The default is half the number of heads, or their largest divisor below that.
+    """
+
     fixed_shapes = True
 
     groups: PositiveInt | None = None

@@ -1,10 +1,15 @@
-"""A learned table of positions (Gehring et al., 2017). The table is in `nn/inputs.py`: GPT and BERT have it too."""
+"""This variant selects learned position embeddings (Gehring et al., 2017).
+
+The table itself is in `nn/inputs.py`, because GPT and BERT use it too.
+"""
 
 from polyhead.train.nn.config import ModelConfig
 from polyhead.train.nn.variant import Variant
 
 
 class LearnedPositions(Variant):
+    """This variant only checks that `model.positions` is `learned` and that no other variant brings positions."""
+
     fixed_shapes = True
 
     def check(self, config: ModelConfig) -> None:

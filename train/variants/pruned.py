@@ -1,4 +1,4 @@
-"""A number of heads for each layer, as `polyhead prune` leaves them (Voita et al., 2019)."""
+"""This variant gives each layer its own number of heads, as `polyhead prune` leaves them (Voita et al., 2019)."""
 
 from pydantic import NonNegativeInt
 
@@ -7,7 +7,7 @@ from polyhead.train.nn.variant import Site, Variant
 
 
 class Pruned(Variant):
-    """An attention whose list is empty has all its heads."""
+    """This variant lists each layer's number of heads, for each kind of attention. An empty list keeps all heads."""
 
     fixed_shapes = True
 

@@ -1,5 +1,8 @@
-"""Relative positions (Shaw, Uszkoreit and Vaswani, 2018): a learned vector for each clipped distance, added to the
-keys, and another added to the values. A layer's heads share them."""
+"""This variant implements relative position representations (Shaw, Uszkoreit and Vaswani, 2018).
+
+A learned vector for each clipped distance is added to the keys, and another to the values. A layer's heads share these
+vectors.
+"""
 
 import torch
 from pydantic import PositiveInt
@@ -10,7 +13,10 @@ from polyhead.train.nn.variant import Site, Variant
 
 
 class RelativeScoring(Scoring):
-    """Both terms go through [queries, distances], so that no tensor has a vector for each pair of tokens."""
+    """This scoring adds a learned vector for the query's distance to each key and each value.
+
+    Both terms are computed through [queries, distances], so that no tensor has a vector for each pair of tokens.
+    """
 
     def __init__(self, clip: int, key_width: int, value_width: int) -> None:
         super().__init__()
@@ -25,14 +31,19 @@ class RelativeScoring(Scoring):
         return q @ k.mT + (q @ self.key_table.T).gather(3, self._rows(distances, q))
 
     def mix(self, weights: Tensor, v: Tensor, distances: Tensor) -> Tensor:
-        by_distance = weights.new_zeros(*weights.shape[:3], len(self.value_table))
-        return weights @ v + by_distance.scatter_add(3, self._rows(distances, weights), weights) @ self.value_table
+        # All far keys share a row. In 16 bits its sum would stop growing, as each small weight is rounded away.
+        exact = weights.to(torch.promote_types(weights.dtype, torch.float32))
+        by_distance = exact.new_zeros(*weights.shape[:3], len(self.value_table))
+        by_distance = by_distance.scatter_add(3, self._rows(distances, weights), exact)
+        return weights @ v + by_distance.to(weights.dtype) @ self.value_table
 
     def _rows(self, distances: Tensor, like: Tensor) -> Tensor:
         return (distances.clamp(-self.clip, self.clip) + self.clip).expand(*like.shape[:2], -1, -1)
 
 
 class RelativePositions(Variant):
+    """This variant adds relative positions to self-attention, with distances clipped to ±`clip`."""
+
     clip: PositiveInt = 16
 
     def scoring(self, site: Site) -> Scoring | None:

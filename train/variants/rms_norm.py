@@ -1,4 +1,4 @@
-"""RMSNorm (Zhang and Sennrich, 2019): layer normalisation without the mean and the bias."""
+"""RMSNorm (Zhang and Sennrich, 2019) is layer normalisation without the centring and the bias."""
 
 import torch
 import torch.nn.functional as F
@@ -8,6 +8,8 @@ from polyhead.train.nn.variant import Site, Variant
 
 
 class RootMeanSquare(nn.Module):
+    """This layer applies RMSNorm to `x`, or, given a `branch`, to the residual sum `x + dropout(branch)`."""
+
     def __init__(self, site: Site) -> None:
         super().__init__()
         self.epsilon, self.kernels = site.config.norm_epsilon, site.kernels
@@ -20,6 +22,8 @@ class RootMeanSquare(nn.Module):
 
 
 class RmsNorm(Variant):
+    """This variant replaces every layer normalisation by RMSNorm."""
+
     fixed_shapes = True
 
     def norm(self, site: Site) -> nn.Module:

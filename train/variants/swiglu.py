@@ -1,4 +1,4 @@
-"""SwiGLU (Shazeer, 2020): (swish(x W) ⊙ x V) W₂, without biases."""
+"""SwiGLU (Shazeer, 2020) is a gated feed-forward network without biases: (swish(x W) ⊙ x V) W₂."""
 
 import torch
 import torch.nn.functional as F
@@ -8,10 +8,12 @@ from polyhead.train.nn.variant import Site, Variant
 
 
 class GatedFeedForward(nn.Module):
+    """This network computes SwiGLU with about as many parameters as the default feed-forward network."""
+
     def __init__(self, site: Site) -> None:
         super().__init__()
         self.dropout, self.kernels, width = site.config.activation_dropout, site.kernels, site.config.width
-        # Two thirds as wide, so that three matrices hold as much as the plain two; in eights, which suit a GPU.
+        # At two thirds of the width, three matrices hold as much as the default two. Multiples of eight suit a GPU.
         hidden = 8 * max(1, round(site.config.ffn_width / 12))
         self.gate, self.value, self.output = (
             nn.Parameter(nn.init.xavier_uniform_(torch.empty(shape)))
@@ -24,6 +26,8 @@ class GatedFeedForward(nn.Module):
 
 
 class SwiGlu(Variant):
+    """This variant replaces every feed-forward network by SwiGLU."""
+
     fixed_shapes = True
 
     def feed_forward(self, site: Site) -> nn.Module:

@@ -1,4 +1,4 @@
-"""The Weighted Transformer (Ahmed, Keskar and Socher, 2017): each head is a branch through the feed-forward network.
+"""The Weighted Transformer (Ahmed, Keskar and Socher, 2017) makes each head a branch through the feed-forward layer.
 
     branch_i = κ_i · head_i W_i,    output = Σ_i α_i · FFN(branch_i)
 
@@ -20,7 +20,10 @@ from polyhead.train.nn.variant import Site, Variant
 
 
 class Branches(nn.Module):
-    """Stands for an attention's output projection: [tokens, heads * width] to [heads * tokens, model width]."""
+    """This module replaces an attention's output projection, and keeps each head's output as a separate branch.
+
+    It maps [tokens, heads * width] to [heads * tokens, model width].
+    """
 
     def __init__(self, projection: nn.Linear, heads: int) -> None:
         super().__init__()
@@ -35,7 +38,11 @@ class Branches(nn.Module):
 
 
 class BranchedBlock(Block):
-    """The attention before the feed-forward network branches: in a decoder that reads an encoder, the cross one."""
+    """This block runs the feed-forward network on each head's branch, and sums the results with weights α.
+
+    The attention just before that network is the one that branches. In a decoder that reads an encoder, that is the
+    cross attention.
+    """
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
@@ -58,6 +65,8 @@ class BranchedBlock(Block):
 
 
 class Weighted(Variant):
+    """This variant replaces every block by a `BranchedBlock`."""
+
     fixed_shapes = True
 
     def check(self, config: ModelConfig) -> None:

@@ -1,10 +1,12 @@
-"""Restricted self-attention (Vaswani et al., 2017, section 4): a token sees those at most `model.window` away."""
+"""This variant implements sliding-window, or restricted, self-attention (Vaswani et al., 2017, section 4)."""
 
 from polyhead.train.nn.config import ModelConfig
 from polyhead.train.nn.variant import Site, Variant
 
 
 class Windowed(Variant):
+    """This variant lets a token attend only to the tokens at most `model.window` positions away."""
+
     def check(self, config: ModelConfig) -> None:
         if config.window is None:
             raise ValueError("model.window is null. Give it a number of positions")

@@ -1,51 +1,53 @@
-"""Hugging Face's architectures, one file each. A new file is found by itself, and is an `Architecture`."""
+"""Each module here converts one Hugging Face architecture to and from Polyhead's model.
+
+A new module is discovered automatically, and must implement the `Architecture` protocol. gpt2.py is a short example.
+"""
 
 import importlib
 import pkgutil
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol, cast
 
 from torch import Tensor
 
 from polyhead.train.exchange.hub import Repository
-from polyhead.train.model_folder import StoredModel
+from polyhead.train.exchange.shapes import Unsupported, expect
+from polyhead.train.storage.model_folder import StoredModel
 
-
-class Unsupported(Exception):
-    """Why a model cannot be imported or exported, as the end of a sentence: "its positions are learned"."""
+__all__ = ["Architecture", "Exported", "Unsupported", "architectures", "expect"]
 
 
 @dataclass(frozen=True)
 class Exported:
-    config: dict[str, Any]  # config.json, but for the dtype
+    """This holds a converted model, for `to_huggingface.export` to write to disk."""
+
+    config: dict[str, Any]  # config.json, without the dtype
     weights: dict[str, Tensor]
-    pipeline: str  # the hub's name for the task
-    usage: str  # Python for the card, to run in the export's folder
-    # Further files, as JSON or bytes. An imported tokenizer is written without being listed.
+    pipeline: str  # the Hub's pipeline tag
+    usage: str  # the model card's Python example, which runs in the export's folder
+    # These are further files, as JSON or bytes. An imported tokenizer is written without being listed.
     files: dict[str, dict[str, Any] | bytes] = field(default_factory=dict)
 
 
 class Architecture(Protocol):
-    MODEL_TYPES: tuple[str, ...]  # as in config.json
+    """An architecture is a module of this package that has these members."""
+
+    MODEL_TYPES: tuple[str, ...]  # the values of `model_type` in config.json that it imports
 
     def read(self, repository: Repository) -> StoredModel:
-        """May also raise KeyError for a missing weight or setting, and torch's errors for wrong shapes."""
+        """Import the repository's model, or raise `Unsupported`.
+
+        It may also raise KeyError for a missing weight or setting, and torch's errors for wrong shapes.
+        """
 
     def fits(self, stored: StoredModel) -> bool:
-        """Whether `write` is the one to export this model, or to say why not."""
+        """Return whether this module's `write` is the one to export the model, or to say why it cannot."""
 
-    def write(self, stored: StoredModel) -> Exported: ...
+    def write(self, stored: StoredModel) -> Exported:
+        """Convert the model for export, or raise `Unsupported` or InputError with the reason."""
 
 
 def architectures() -> list[Architecture]:
+    """Import and return all modules of this package, sorted by name."""
     names = sorted(module.name for module in pkgutil.iter_modules(__path__))
     return [cast(Architecture, importlib.import_module(f"{__name__}.{name}")) for name in names]
-
-
-def expect(config: Mapping[str, Any], **allowed: Any) -> None:
-    """Refuse a setting that has not the one value that we implement, or one of a tuple. Absent ones pass."""
-    for key, values in allowed.items():
-        values = values if isinstance(values, tuple) else (values,)
-        if key in config and config[key] not in values:
-            raise Unsupported(f"its {key} is {config[key]}, and Polyhead has only {' or '.join(map(str, values))}")

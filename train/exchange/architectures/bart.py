@@ -1,4 +1,4 @@
-"""BART (Lewis et al., 2020): our encoder-decoder with learned positions and a norm on the embeddings."""
+"""Convert BART (Lewis et al., 2020), which is our encoder-decoder with learned positions and an embedding norm."""
 
 import logging
 from typing import Any
@@ -6,15 +6,16 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from polyhead.data_pipeline.tokenizer_json import TokenizerJson
 from polyhead.data_pipeline.vocab import Vocabulary
+from polyhead.data_pipeline.vocab.tokenizer_json import TokenizerJson
 from polyhead.train.config import DecodeConfig
-from polyhead.train.exchange import expressible, seq2seq
+from polyhead.train.exchange import seq2seq
 from polyhead.train.exchange.architectures import Exported, Unsupported, expect
 from polyhead.train.exchange.card import pipeline_of
 from polyhead.train.exchange.hub import Repository
-from polyhead.train.model_folder import Description, StoredModel
 from polyhead.train.models.seq2seq import Seq2Seq
+from polyhead.train.nn import expressible
+from polyhead.train.storage.model_folder import ModelMetadata, StoredModel
 from polyhead.train.tasks.summarization_config import TransformersSearch
 
 log = logging.getLogger(__name__)
@@ -22,16 +23,24 @@ log = logging.getLogger(__name__)
 MODEL_TYPES = ("bart",)
 
 _FIXED = {"norm": "post", "positions": "learned", "embedding_norm": True}
-_OFFSET = 2  # rows at the start of its tables of positions, which nothing reads
+_OFFSET = 2  # BART's position embeddings start with this many rows that are never read.
 _POSITIONS = dict(zip(("encoder_inputs.positions", "decoder_inputs.positions"), seq2seq.POSITION_TABLES, strict=True))
-_MARKS = 2  # <s> and </s>, around each text
-_DEFAULT_LENGTH = 21  # of `transformers`, with the start mark
-# Settings of its search that we lack, each with the value at which it does nothing.
-_LACKING = {"do_sample": False, "repetition_penalty": 1, "encoder_no_repeat_ngram_size": 0, "num_beam_groups": 1}
-_LACKING |= dict.fromkeys(("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias"), False)
+_SPECIAL_TOKENS = 2  # <s> and </s>, around each text
+_DEFAULT_LENGTH = 21  # the default `max_length` of `transformers`, counting the decoder start token
+# Polyhead lacks these generation settings. Each maps to the value at which it has no effect.
+_UNSUPPORTED_SEARCH = {
+    "do_sample": False,
+    "repetition_penalty": 1,
+    "encoder_no_repeat_ngram_size": 0,
+    "num_beam_groups": 1,
+}
+_UNSUPPORTED_SEARCH |= dict.fromkeys(
+    ("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias"), False
+)
 
 
 def read(repository: Repository) -> StoredModel:
+    """Import BART as a summarization model, with its generation settings."""
     config = repository.record("config.json")
     expect(config, is_encoder_decoder=True, tie_word_embeddings=True, normalize_before=False)
     most, scaled = config["max_position_embeddings"], config.get("scale_embedding", False)
@@ -48,8 +57,8 @@ def read(repository: Repository) -> StoredModel:
     vocabulary = repository.vocabulary(len(weights["embedding"]))
     search = repository.record("generation_config.json", optional=True) or config
     search = {key: value for key, value in search.items() if value is not None}
-    decode, rules = _read_search(_symbols(config) | search, vocabulary, most)
-    description = Description(
+    decode, rules = _read_search(_token_ids(config) | search, vocabulary, most)
+    metadata = ModelMetadata(
         task="summarization",
         options={"transformers_search": rules.model_dump()},
         model=shape,
@@ -59,29 +68,32 @@ def read(repository: Repository) -> StoredModel:
         decode=decode,
         imported_from=repository.title,
     )
-    return StoredModel(description, description.build(weights, torch.device("cpu")), vocabulary)
+    return StoredModel(metadata, metadata.build(weights, torch.device("cpu")), vocabulary)
 
 
-def _symbols(config: dict[str, Any]) -> dict[str, Any]:
+def _token_ids(config: dict[str, Any]) -> dict[str, Any]:
     return {key: config[key] for key in ("decoder_start_token_id", "eos_token_id") if key in config}
 
 
 def _read_search(
     search: dict[str, Any], vocabulary: Vocabulary, positions: int
 ) -> tuple[DecodeConfig, TransformersSearch]:
+    """Convert their generation settings to our `decode` section and `task.transformers_search`."""
     end, opening = vocabulary.specials.end, vocabulary.opening
     if len(opening) != 1:
-        raise Unsupported("its tokenizer does not open a text with one mark, as BART's does with <s>")
+        raise Unsupported("its tokenizer does not open a text with one special token, as BART's does with <s>")
     ends = (end, [end])
     expect(search, decoder_start_token_id=end, eos_token_id=ends, forced_eos_token_id=ends, forced_bos_token_id=opening)
-    if lacking := [key for key, idle in _LACKING.items() if (search.get(key) or idle) != idle]:
-        log.warning("Polyhead's search has no %s, so its outputs will differ from the model's own", ", ".join(lacking))
+    if unsupported := [key for key, neutral in _UNSUPPORTED_SEARCH.items() if (search.get(key) or neutral) != neutral]:
+        log.warning(
+            "Polyhead's search has no %s, so its outputs will differ from the model's own", ", ".join(unsupported)
+        )
     rules = TransformersSearch(
         early_stopping=search.get("early_stopping", False),
         forced_start="forced_bos_token_id" in search,
         forced_end="forced_eos_token_id" in search,
     )
-    # Their lengths count the decoder's start and the forced marks, and ours only the text.
+    # Their lengths count the decoder start token and the forced BOS and EOS. Ours count only the text.
     longest = search["max_new_tokens"] + 1 if "max_new_tokens" in search else search.get("max_length", _DEFAULT_LENGTH)
     shortest = search["min_new_tokens"] + 1 if "min_new_tokens" in search else search.get("min_length", 0)
     most = max(1, longest - 1 - rules.forced_start - rules.forced_end)
@@ -89,7 +101,7 @@ def _read_search(
         beam=search.get("num_beams", 1),
         alpha=search.get("length_penalty", 1.0),
         penalty="fairseq",
-        max_source_length=max(8, positions - _MARKS),
+        max_source_length=max(8, positions - _SPECIAL_TOKENS),
         min_length=min(most, max(0, shortest - 1 - rules.forced_start)),
         max_length=most,
         no_repeat_ngram=search.get("no_repeat_ngram_size", 0),
@@ -102,37 +114,43 @@ def fits(stored: StoredModel) -> bool:
 
 
 def write(stored: StoredModel) -> Exported:
-    about, shape, specials = stored.description, stored.description.model, stored.vocabulary.specials
+    metadata, shape, specials = stored.metadata, stored.metadata.model, stored.vocabulary.specials
     for key, value in _FIXED.items():
         if getattr(shape, key) != value:
             raise Unsupported(f"with an imported tokenizer it could only be BART, which has model.{key}={value}")
     if len(specials.opening) != 1 or specials.padding is None:
-        raise Unsupported("its tokenizer lacks BART's marks for the start of a text and for padding")
+        raise Unsupported("its tokenizer lacks BART's BOS and padding tokens")
     also = {key: [value] for key, value in _FIXED.items()}
     expressible.check(shape, "Hugging Face", **also, scale_embeddings=[False], activation=["gelu_tanh"])
 
     ours = stored.model.state_dict()
     weights = seq2seq.to_theirs(ours, shape)
     weights |= {name: F.pad(ours[mine], (0, 0, _OFFSET, 0)) for mine, name in _POSITIONS.items()}
-    symbols = {"bos_token_id": specials.opening[0], "pad_token_id": specials.padding}
-    symbols |= {"eos_token_id": specials.end, "decoder_start_token_id": specials.end}
+    token_ids = {"bos_token_id": specials.opening[0], "pad_token_id": specials.padding}
+    token_ids |= {"eos_token_id": specials.end, "decoder_start_token_id": specials.end}
     config = {
         "model_type": "bart",
         "architectures": ["BartForConditionalGeneration"],
         **seq2seq.write_shape(shape),
-        "vocab_size": about.vocab_size,
+        "vocab_size": metadata.vocab_size,
         "max_position_embeddings": shape.max_positions,
         "scale_embedding": shape.scale_embeddings,
         "is_encoder_decoder": True,
-        **symbols,
+        **token_ids,
     }
-    search = symbols | _write_search(about, specials.opening[0], specials.end)
-    return Exported(config, weights, pipeline_of(about.task), seq2seq.usage(stored), {"generation_config.json": search})
+    search = token_ids | _write_search(metadata, specials.opening[0], specials.end)
+    return Exported(
+        config, weights, pipeline_of(metadata.task), seq2seq.usage(stored), {"generation_config.json": search}
+    )
 
 
-def _write_search(about: Description, opening: int, end: int) -> dict[str, Any]:
-    decode, rules = about.decode, TransformersSearch.model_validate(about.options.get("transformers_search") or {})
-    most = decode.max_length or about.model.max_positions - _MARKS
+def _write_search(metadata: ModelMetadata, opening: int, end: int) -> dict[str, Any]:
+    """Return the model's search settings as keys of generation_config.json."""
+    decode, rules = (
+        metadata.decode,
+        TransformersSearch.model_validate(metadata.options.get("transformers_search") or {}),
+    )
+    most = decode.max_length or metadata.model.max_positions - _SPECIAL_TOKENS
     return {
         "num_beams": decode.beam,
         **({"length_penalty": decode.alpha, "early_stopping": rules.early_stopping} if decode.beam > 1 else {}),

@@ -1,4 +1,4 @@
-"""GPT-2: a pre-norm decoder with learned positions."""
+"""Convert GPT-2, which is a pre-norm decoder with learned positions."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ import torch
 from polyhead.train.exchange import shapes
 from polyhead.train.exchange.architectures import Exported, Unsupported, expect
 from polyhead.train.exchange.hub import Repository
-from polyhead.train.model_folder import Description, StoredModel
+from polyhead.train.storage.model_folder import ModelMetadata, StoredModel
 
 MODEL_TYPES = ("gpt2",)
 
@@ -24,7 +24,7 @@ _SETTINGS: shapes.Keys = {
     "attention_dropout": ("attn_pdrop", 0.1),
 }
 _FIXED = {"encoder_layers": 0, "norm": "pre", "positions": "learned", "scale_embeddings": False}
-_MASKS = re.compile(r"h\.\d+\.attn\.(masked_)?bias")  # older files hold the causal mask
+_MASKS = re.compile(r"h\.\d+\.attn\.(masked_)?bias")  # Older files store the causal mask under these names.
 _USAGE = """\
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -39,7 +39,7 @@ def generate(prompt, tokens=50):
 
 
 def _names(layers: int) -> Iterator[tuple[str, str, bool]]:
-    """Each weight's name here and there, and whether it is transposed there."""
+    """Yield each weight's name in our model and in theirs, and whether theirs is transposed."""
     yield from (("embedding", "wte.weight", False), ("inputs.positions", "wpe.weight", False))
     for part, letter in (("weight", "w"), ("bias", "b")):
         yield f"norm.{part}", f"ln_f.{part}", False
@@ -71,35 +71,35 @@ def read(repository: Repository) -> StoredModel:
         weights[ours] = theirs.pop(name).t().contiguous() if transposed else theirs.pop(name)
     if spare := sorted(name for name in theirs if not _MASKS.fullmatch(name)):
         raise Unsupported(f"it holds {spare[0]}, for which a language model has no place")
-    description = Description(
+    metadata = ModelMetadata(
         task="gpt",
         facts={"context": shape.max_positions},
         model=shape,
         vocab_size=len(weights["embedding"]),
         imported_from=repository.title,
     )
-    vocabulary = repository.vocabulary(description.vocab_size)
-    return StoredModel(description, description.build(weights, torch.device("cpu")), vocabulary)
+    vocabulary = repository.vocabulary(metadata.vocab_size)
+    return StoredModel(metadata, metadata.build(weights, torch.device("cpu")), vocabulary)
 
 
 def fits(stored: StoredModel) -> bool:
-    return stored.description.task == "gpt"
+    return stored.metadata.task == "gpt"
 
 
 def write(stored: StoredModel) -> Exported:
-    shape, ours, end = stored.description.model, stored.model.state_dict(), stored.vocabulary.specials.end
-    symbols = {"bos_token_id": end, "eos_token_id": end}
+    shape, ours, end = stored.metadata.model, stored.model.state_dict(), stored.vocabulary.specials.end
+    token_ids = {"bos_token_id": end, "eos_token_id": end}
     config = {
         "model_type": "gpt2",
         "architectures": ["GPT2LMHeadModel"],
         **shapes.write(shape, "GPT-2", _SETTINGS, _FIXED),
         "embd_pdrop": shape.dropout,
-        "vocab_size": stored.description.vocab_size,
-        **symbols,
+        "vocab_size": stored.metadata.vocab_size,
+        **token_ids,
     }
     weights = {
         f"transformer.{theirs}": ours[name].t() if transposed else ours[name]
         for name, theirs, transposed in _names(shape.decoder_layers)
     }
-    files = {"generation_config.json": symbols | {"pad_token_id": end}}
+    files = {"generation_config.json": token_ids | {"pad_token_id": end}}
     return Exported(config, weights, "text-generation", _USAGE, {**files})

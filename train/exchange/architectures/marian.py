@@ -1,25 +1,32 @@
-"""Marian, as in OPUS-MT, and Pegasus, its pre-norm twin: the paper's model with a SentencePiece vocabulary."""
+"""Convert Marian (as in OPUS-MT) and Pegasus, which are the original Transformer with a SentencePiece vocabulary.
 
+Marian is post-norm and Pegasus is pre-norm, so `model.norm` decides which of them an export becomes.
+"""
+
+import logging
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from polyhead.data_pipeline.sentence_pieces import SIDE_FILES, SentencePieces
 from polyhead.data_pipeline.vocab import BOS, EOS, PAD, UNK, Vocabulary
+from polyhead.data_pipeline.vocab.sentence_pieces import SIDE_FILES, SentencePieces
 from polyhead.train.config import DecodeConfig
-from polyhead.train.exchange import expressible, seq2seq
+from polyhead.train.exchange import seq2seq
 from polyhead.train.exchange.architectures import Exported, Unsupported
 from polyhead.train.exchange.card import pipeline_of
 from polyhead.train.exchange.hub import Repository
-from polyhead.train.model_folder import Description, StoredModel
 from polyhead.train.models.seq2seq import Seq2Seq
+from polyhead.train.nn import expressible
 from polyhead.train.nn.config import ModelConfig
+from polyhead.train.storage.model_folder import ModelMetadata, StoredModel
+
+log = logging.getLogger(__name__)
 
 MODEL_TYPES = ("marian", "pegasus")
 
 _SPECIALS = ["<unk>", "<s>", "</s>", "<pad>"]
-_NEVER = -30.0  # added to a logit
+_SUPPRESSING_BIAS = -30.0  # Added to a logit, this makes the token's probability negligible.
 _CLASSES = {"marian": "MarianMTModel", "pegasus": "PegasusForConditionalGeneration"}
 _TYPES = {"post": "marian", "pre": "pegasus"}
 
@@ -37,14 +44,15 @@ def read(repository: Repository) -> StoredModel:
     weights = _weights(theirs, shape, config)
     rows, pieces = _ids(table, len(weights["embedding"]), search, tokenizer)
     bias = theirs.get(seq2seq.OUTPUT_BIAS, torch.zeros(len(weights["embedding"]))).float().flatten()[rows]
-    # Marian starts an output with its padding symbol, where we have two. Only one copy of a row may keep its odds.
-    owners = {rows[symbol]: symbol for symbol in (BOS, PAD, UNK, EOS)}
-    bias[[symbol for symbol in (UNK, BOS, EOS, PAD) if owners[rows[symbol]] != symbol]] += _NEVER
+    # Marian's padding token also starts the decoder, where we have both PAD and BOS. When an embedding row is copied
+    # like that, only one of the copies may keep its probability.
+    owners = {rows[special]: special for special in (BOS, PAD, UNK, EOS)}
+    bias[[special for special in (UNK, BOS, EOS, PAD) if owners[rows[special]] != special]] += _SUPPRESSING_BIAS
     weights["embedding"] = weights["embedding"][rows]
     if bias.any():
         weights["output_bias"], shape = bias, shape.model_copy(update={"output_bias": True})
 
-    description = Description(
+    metadata = ModelMetadata(
         model=shape,
         vocab_size=len(pieces),
         source_lang=tokenizer.get("source_lang") or "und",
@@ -59,7 +67,7 @@ def read(repository: Repository) -> StoredModel:
         imported_from=repository.title,
     )
     vocabulary = Vocabulary.of_models(source_model, target_model, pieces)
-    return StoredModel(description, description.build(weights, torch.device("cpu")), vocabulary)
+    return StoredModel(metadata, metadata.build(weights, torch.device("cpu")), vocabulary)
 
 
 def _shape(config: dict[str, Any], repository: Repository) -> ModelConfig:
@@ -70,9 +78,13 @@ def _shape(config: dict[str, Any], repository: Repository) -> ModelConfig:
 
 
 def _weights(theirs: dict[str, Tensor], shape: ModelConfig, config: dict[str, Any]) -> dict[str, Tensor]:
+    """Convert their weights to ours, after checking that the positions are sinusoidal."""
     for table in (theirs[name].float() for name in seq2seq.POSITION_TABLES if name in theirs):
         if (table - seq2seq.position_table(len(table), shape.width)).abs().max() > 0.01:
             raise Unsupported("its positions are learned, not sinusoidal")
+    if _has_untrained_output_layer(theirs, config):
+        log.warning("its lm_head.weight is a random matrix that its conversion left behind; using the embedding")
+        theirs = {name: weight for name, weight in theirs.items() if name != seq2seq.OUTPUT_LAYER}
     weights = seq2seq.to_ours(theirs, shape)
     if not config.get("scale_embedding", False):
         # We always scale the embeddings up, so store them smaller and let the last norm restore the logits.
@@ -82,10 +94,30 @@ def _weights(theirs: dict[str, Tensor], shape: ModelConfig, config: dict[str, An
     return weights
 
 
+def _has_untrained_output_layer(theirs: dict[str, Tensor], config: dict[str, Any]) -> bool:
+    """Return whether the file holds, beside an embedding that the config ties it to, an output layer as initialised.
+
+    Until 2024 the converter in `transformers` replaced the embedding of a new model but not its output layer, so some
+    OPUS-MT files hold normal noise there (transformers#26216). The model as trained uses its embedding for both. An
+    output layer that is anything but that noise may have been trained, and must not be dropped.
+    """
+    output = theirs.get(seq2seq.OUTPUT_LAYER)
+    embedding = next((theirs[name] for name in seq2seq.EMBEDDINGS if name in theirs), None)
+    if output is None or embedding is None or not config.get("tie_word_embeddings", True):
+        return False
+    if output.shape != embedding.shape or torch.equal(output, embedding):
+        return False
+    noise = output[output.any(1)].float() / config.get("init_std", 0.02)  # The padding's row starts as zeros.
+    # Standard normal noise has a mean of 0 and a mean square of 1, and is unrelated to the embedding.
+    learnt = embedding[output.any(1)].float()
+    errors = noise.mean(), noise.square().mean() - 1, (noise * learnt).mean() / learnt.square().mean().sqrt()
+    return all(abs(error) < 0.005 + 7 / max(1, noise.numel()) ** 0.5 for error in errors)
+
+
 def _ids(
     table: dict[str, Any], size: int, config: dict[str, Any], tokenizer: dict[str, Any]
 ) -> tuple[list[int], list[str]]:
-    """For each of our ids, their id and its piece."""
+    """Return their id and the subword for each of our ids, which start with the four special tokens."""
     unknown, end = tokenizer.get("unk_token") or "<unk>", config["eos_token_id"]
     specials = [
         table[unknown["content"] if isinstance(unknown, dict) else unknown],
@@ -105,47 +137,47 @@ def fits(stored: StoredModel) -> bool:
 
 
 def write(stored: StoredModel) -> Exported:
-    about, shape = stored.description, stored.description.model
+    metadata, shape = stored.metadata, stored.metadata.model
     expressible.check(shape, "Hugging Face")
     ours, model_type = stored.model.state_dict(), _TYPES[shape.norm]
     weights = seq2seq.to_theirs(ours, shape)
-    if model_type == "pegasus":  # Marian computes them when it loads
+    if model_type == "pegasus":  # Pegasus stores its position embeddings, while Marian computes them on loading.
         weights |= {
             name: seq2seq.position_table(expressible.POSITIONS, shape.width) for name in seq2seq.POSITION_TABLES
         }
 
     pieces = stored.vocabulary.pieces()
-    symbols = {"decoder_start_token_id": BOS, "bos_token_id": BOS, "pad_token_id": PAD}
-    symbols |= {"eos_token_id": EOS, "forced_eos_token_id": EOS}
+    token_ids = {"decoder_start_token_id": BOS, "bos_token_id": BOS, "pad_token_id": PAD}
+    token_ids |= {"eos_token_id": EOS, "forced_eos_token_id": EOS}
     config = {
         "model_type": model_type,
         "architectures": [_CLASSES[model_type]],
         **seq2seq.write_shape(shape),
-        "vocab_size": about.vocab_size,
+        "vocab_size": metadata.vocab_size,
         "max_position_embeddings": expressible.POSITIONS,
         "scale_embedding": True,
         "is_encoder_decoder": True,
-        **symbols,
+        **token_ids,
     }
     files: dict[str, dict[str, Any] | bytes] = {
         **dict(zip(SIDE_FILES, stored.vocabulary.models, strict=True)),
         "generation_config.json": {
-            **symbols,
-            "num_beams": about.decode.beam,
-            **({"length_penalty": about.decode.alpha} if about.decode.beam > 1 else {}),
+            **token_ids,
+            "num_beams": metadata.decode.beam,
+            **({"length_penalty": metadata.decode.alpha} if metadata.decode.beam > 1 else {}),
             "bad_words_ids": [[UNK], [BOS], [PAD]],
-            "min_length": 1 + about.decode.min_length,  # theirs count the start mark
-            "max_length": 2 + (about.decode.max_length or expressible.POSITIONS // 2 - 2),
-            "no_repeat_ngram_size": about.decode.no_repeat_ngram,
+            "min_length": 1 + metadata.decode.min_length,  # Their lengths count BOS.
+            "max_length": 2 + (metadata.decode.max_length or expressible.POSITIONS // 2 - 2),
+            "no_repeat_ngram_size": metadata.decode.no_repeat_ngram,
         },
         "tokenizer_config.json": {
             "tokenizer_class": "MarianTokenizer",
-            "source_lang": about.source_lang,
-            "target_lang": about.target_lang,
+            "source_lang": metadata.source_lang,
+            "target_lang": metadata.target_lang,
             **dict(zip(("unk_token", "bos_token", "eos_token", "pad_token"), pieces, strict=False)),
             "model_max_length": expressible.POSITIONS,
             "clean_up_tokenization_spaces": False,
         },
         "vocab.json": {piece: number for number, piece in enumerate(pieces)},
     }
-    return Exported(config, weights, pipeline_of(about.task), seq2seq.usage(stored), files)
+    return Exported(config, weights, pipeline_of(metadata.task), seq2seq.usage(stored), files)

@@ -1,4 +1,4 @@
-"""The Vision Transformer, with a classifier or bare, and the way that its processor reads images."""
+"""Convert the Vision Transformer, with or without a classification head, and its image preprocessing."""
 
 import math
 from typing import Any
@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from polyhead.data_pipeline.images import FILTERS, Frame
-from polyhead.data_pipeline.no_vocabulary import NoVocabulary
+from polyhead.data_pipeline.transforms.images import FILTERS, Frame
+from polyhead.data_pipeline.vocab.vocabulary import NoVocabulary
 from polyhead.train.exchange import encoder_weights as shared
 from polyhead.train.exchange.architectures import Exported, Unsupported, expect
 from polyhead.train.exchange.hub import Repository
-from polyhead.train.model_folder import Description, StoredModel
+from polyhead.train.storage.model_folder import ModelMetadata, StoredModel
 
 MODEL_TYPES = ("vit",)
 
@@ -31,18 +31,20 @@ def predict(path):
 """
 
 
-def _names(about: Description) -> shared.Names:
-    body = shared.layers(about.model.encoder_layers, "attention.attention", "layernorm_before", "layernorm_after")
+def _names(metadata: ModelMetadata) -> shared.Names:
+    """Map each of our weights to theirs."""
+    body = shared.layers(metadata.model.encoder_layers, "attention.attention", "layernorm_before", "layernorm_after")
     body |= shared.module("patch_embedding", "embeddings.patch_embeddings.projection")
     body |= shared.module("encoder.norm", "layernorm")
     body |= {
         "class_embedding": ["embeddings.cls_token"],
         "encoder.inputs.positions": ["embeddings.position_embeddings"],
     }
-    return shared.classifier(body, about.facts["classes"])
+    return shared.classifier(body, metadata.facts["classes"])
 
 
 def _sides(size: Any) -> tuple[int, ...]:
+    """Return (height, width) from a size that is given as a number, a pair or a dict."""
     if isinstance(size, dict):
         if not (size.get("height") and size.get("width")):
             raise Unsupported(f"its processor resizes to {size}, and Polyhead only to a height and a width")
@@ -50,8 +52,8 @@ def _sides(size: Any) -> tuple[int, ...]:
     return (size, size) if isinstance(size, int) else tuple(size)
 
 
-def _reading(config: dict[str, Any], processor: dict[str, Any]) -> tuple[Frame, dict[str, Any]]:
-    """The images' size, and the `task` keys."""
+def _read_preprocessing(config: dict[str, Any], processor: dict[str, Any]) -> tuple[Frame, dict[str, Any]]:
+    """Return the image format that the model takes, and the `task` keys for the patch size and the normalisation."""
     expect(processor, do_center_crop=(None, False), resample=tuple(range(len(FILTERS))))
     (height, width), patch = _sides(config.get("image_size", 224)), _sides(config.get("patch_size", 16))
     if patch[0] != patch[1] or height % patch[0] or width % patch[0]:
@@ -64,7 +66,7 @@ def _reading(config: dict[str, Any], processor: dict[str, Any]) -> tuple[Frame, 
         channels=config.get("num_channels", 3),
         resample=FILTERS[processor.get("resample", 2)],
     )
-    # We always scale pixels to between 0 and 1, so another factor moves into the mean and the deviation.
+    # We always scale pixels to between 0 and 1, so another factor moves into the mean and the std.
     factor = 255 * (processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1)
     options: dict[str, Any] = {"patch_size": patch[0]}
     for key, neutral in (("mean", 0), ("std", 1)):
@@ -78,12 +80,12 @@ def read(repository: Repository) -> StoredModel:
     config = repository.record("config.json")
     expect(config, qkv_bias=True)
     shape = shared.read_shape(config, norm="pre")
-    frame, options = _reading(config, repository.record(_PROCESSOR))
+    frame, options = _read_preprocessing(config, repository.record(_PROCESSOR))
     # A bare model comes with a pooler, which a classifier does not use.
     theirs = {
         name.removeprefix("vit."): weight for name, weight in repository.weights().items() if "pooler." not in name
     }
-    about = Description(
+    metadata = ModelMetadata(
         task="image_classification",
         options=options,
         facts={"classes": shared.read_classes(config, theirs), "images": frame.model_dump()},
@@ -91,24 +93,24 @@ def read(repository: Repository) -> StoredModel:
         vocab_size=0,
         imported_from=repository.title,
     )
-    ours = shared.to_ours(theirs, _names(about))
+    ours = shared.to_ours(theirs, _names(metadata))
     # Their convolution takes a patch channel by channel, and our projection pixel by pixel.
     ours[_PATCHES] = ours[_PATCHES].permute(0, 2, 3, 1).flatten(1).contiguous()
     ours[_CLASS], ours[_POSITIONS] = ours[_CLASS].flatten(), ours[_POSITIONS][0]
-    return StoredModel(about, about.build(ours, torch.device("cpu")), NoVocabulary())
+    return StoredModel(metadata, metadata.build(ours, torch.device("cpu")), NoVocabulary())
 
 
 def fits(stored: StoredModel) -> bool:
-    return stored.description.task == "image_classification"
+    return stored.metadata.task == "image_classification"
 
 
 def write(stored: StoredModel) -> Exported:
-    about, ours = stored.description, stored.model.state_dict()
-    frame, options, classes = Frame.of(about.facts), about.task_config(), about.facts["classes"]
+    metadata, ours = stored.metadata, stored.model.state_dict()
+    frame, options, classes = Frame.of(metadata.facts), metadata.task_config(), metadata.facts["classes"]
     config = {
         "model_type": "vit",
         "architectures": ["ViTForImageClassification" if classes else "ViTModel"],
-        **shared.write_shape(about.model, "ViT", norm="pre"),
+        **shared.write_shape(metadata.model, "ViT", norm="pre"),
         "image_size": frame.height if frame.height == frame.width else [frame.height, frame.width],
         "patch_size": options.patch_size,
         "num_channels": frame.channels,
@@ -128,5 +130,5 @@ def write(stored: StoredModel) -> Exported:
         result="model.config.id2label[int(output.logits.argmax())]" if classes else "output.last_hidden_state[0, 0]",
     )
     pipeline = "image-classification" if classes else "image-feature-extraction"
-    weights = shared.to_theirs(ours, _names(about), "vit." * bool(classes))
+    weights = shared.to_theirs(ours, _names(metadata), "vit." * bool(classes))
     return Exported(config, weights, pipeline, usage, {_PROCESSOR: processor})

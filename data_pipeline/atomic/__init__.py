@@ -1,0 +1,51 @@
+"""This package writes files whole or not at all (`files.py`), and verifies them when they are read (`records.py`)."""
+
+from polyhead.data_pipeline.atomic.files import (
+    atomic_folder,
+    atomic_write,
+    explained,
+    is_partial,
+    make_folder,
+    remove_folder,
+    remove_partials,
+    sync,
+    write_text,
+)
+from polyhead.data_pipeline.atomic.records import (
+    CHECKSUMS,
+    CHECKSUMS_VERSION,
+    Damaged,
+    NewerFormat,
+    OtherFormat,
+    checksum,
+    file_digest,
+    json_digest,
+    read_checksums,
+    read_record,
+    verify_files,
+    write_record,
+)
+
+__all__ = [
+    "CHECKSUMS",
+    "CHECKSUMS_VERSION",
+    "Damaged",
+    "NewerFormat",
+    "OtherFormat",
+    "atomic_folder",
+    "atomic_write",
+    "checksum",
+    "explained",
+    "file_digest",
+    "is_partial",
+    "json_digest",
+    "make_folder",
+    "read_checksums",
+    "read_record",
+    "remove_folder",
+    "remove_partials",
+    "sync",
+    "verify_files",
+    "write_record",
+    "write_text",
+]

@@ -1,0 +1,99 @@
+"""The second pass over the text cleans each pair and sends it to its partition. It resumes if it was killed."""
+
+import os
+from collections.abc import Iterator
+from itertools import accumulate, islice
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from polyhead.data_pipeline.atomic import read_record, write_record
+from polyhead.data_pipeline.errors import InputError
+from polyhead.data_pipeline.kinds.pairs import PairData
+from polyhead.data_pipeline.prepare import partitions
+from polyhead.data_pipeline.prepare.cleaning import CleaningRules, Tally
+from polyhead.data_pipeline.prepare.survey import Survey
+from polyhead.data_pipeline.progress import progress
+from polyhead.data_pipeline.readers.corpus import PairBlock
+
+BUFFER = 48 << 20  # bytes
+_RECORD, _VERSION = "scatter.json", 1
+
+
+class Scattering(BaseModel):
+    """This record says how much of the corpus is in the partition files, so that the pass can resume from there."""
+
+    # Each corpus of a mixture has its own range of partitions. Otherwise all corpora share one range.
+    pools: list[tuple[int, int]]
+    sizes: list[int]  # This is each partition's size in bytes.
+    counts: list[int]  # This is each partition's number of records.
+    blocks: int = 0
+    pairs: int = 0
+    dropped: Tally = Tally()
+    noticed: Tally = Tally()
+
+    @classmethod
+    def load(cls, folder: Path) -> "Scattering | None":
+        exists = (folder / _RECORD).exists()
+        return cls.model_validate(read_record(folder / _RECORD, "scatter", _VERSION)) if exists else None
+
+
+def scatter(config: PairData, survey: Survey, folder: Path) -> Scattering:
+    """Clean the training pairs and append them to partition files in `folder`, continuing any earlier attempt."""
+    total = sum(measure.pairs for measure in survey.measures)
+    state = Scattering.load(folder) or _start(config, survey)
+    if state.pairs == total:
+        return state
+    for number, size in enumerate(state.sizes):
+        with partitions.path_of(folder, number).open("ab") as file:
+            os.truncate(file.fileno(), min(size, file.tell()))
+
+    records: list[bytes] = []
+    numbers: list[np.ndarray] = []
+
+    def flush() -> None:
+        chosen = np.concatenate([np.empty(0, np.int64), *numbers])
+        partitions.append(folder, records, chosen)
+        state.counts = (state.counts + np.bincount(chosen, minlength=len(state.counts))).tolist()
+        state.sizes = [partitions.size_of(folder, number) for number in range(len(state.sizes))]
+        write_record(folder / _RECORD, "scatter", _VERSION, state.model_dump())
+        records.clear()
+        numbers.clear()
+
+    held = 0
+    with progress("cleaning and shuffling", total, done=state.pairs) as advance:
+        for block, rules, prefix, (first, stop) in islice(_blocks(config, survey, state), state.blocks, None):
+            kept = rules.keep(block, state.dropped, state.noticed)
+            new = partitions.records(block.sources, block.targets, kept, prefix)
+            # Without cleaning, duplicates are spread out, because together they might overfill one partition.
+            keys = partitions.hashes(new) + np.arange(len(new), dtype=np.uint64) * np.uint64(not config.clean)
+            records += new
+            numbers.append(first + (keys % np.uint64(stop - first)).astype(np.int64))
+            state.blocks, state.pairs = state.blocks + 1, state.pairs + len(block)
+            advance(len(block))
+            if (held := held + int(block.sizes.sum()) + 64 * len(block)) >= BUFFER and state.pairs < total:
+                flush()
+                held = 0
+    if state.pairs != total:
+        raise InputError(f"data.train changed while it was read: it had {total:,} pairs, and then {state.pairs:,}.")
+    flush()
+    return state
+
+
+def _start(config: PairData, survey: Survey) -> Scattering:
+    groups = [[measure] for measure in survey.measures] if config.is_mixed else [survey.measures]
+    counts = [partitions.count_for(sum(m.pairs for m in group), sum(m.bytes for m in group)) for group in groups]
+    stops = list(accumulate(counts))
+    pools = [(stop - count, stop) for count, stop in zip(counts, stops, strict=True)]
+    return Scattering(pools=pools, sizes=[0] * stops[-1], counts=[0] * stops[-1])
+
+
+def _blocks(
+    config: PairData, survey: Survey, state: Scattering
+) -> Iterator[tuple[PairBlock, CleaningRules, bytes, tuple[int, int]]]:
+    """Yield each training block with its corpus's cleaning rules, source prefix and range of partitions."""
+    for number, (corpus, measure) in enumerate(zip(survey.corpora["train"], survey.measures, strict=True)):
+        rules = CleaningRules.of(config, corpus, measure.ratio, survey.held_out, survey.given_sources)
+        for block in corpus.blocks():
+            yield block, rules, corpus.prefix.encode(), state.pools[number * config.is_mixed]

@@ -1,0 +1,167 @@
+"""`experiment=auto`: its rules, and how a run takes and keeps their choices."""
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from jobs import train, train_many
+from support import metrics, write_pairs
+
+from polyhead.data_pipeline.errors import InputError
+from polyhead.data_pipeline.prepare.size import CorpusSize, measure
+from polyhead.data_pipeline.readers.generated import generate
+from polyhead.launch.cli import main
+from polyhead.launch.config import load_config
+from polyhead.train.auto.placeholders import with_values
+from polyhead.train.auto.resolve import resolve_auto
+from polyhead.train.auto.rules import GAUGE, KEYS, SHAPES, Choices, Hardware
+from polyhead.train.config import Config, flatten
+from polyhead.train.models.cost import Cost
+
+CPU, NODE = Hardware("two cores", 150e9, 0), Hardware("8 x h100", 8 * 989e12, 8)
+CAPTIONS, WMT = CorpusSize(29_000, 450_000, 500_000, 70), CorpusSize(4_500_000, 140_000_000, 150_000_000, 200)
+TEN_MINUTES = load_config(["experiment=auto", "train.max_minutes=10"])
+
+
+def choose(corpus, hardware, config=TEN_MINUTES, **settings):
+    settings = {key.replace("__", "."): value for key, value in settings.items()}
+    tree = with_values(config.model_dump(mode="json"), settings)
+    choices = Choices(flatten(tree), frozenset(config.chosen.keys() - settings.keys()), corpus, hardware)
+    return Config.model_validate(with_values(tree, choices.values)), choices
+
+
+def test_the_experiment_leaves_open_every_key_that_has_a_rule():
+    assert TEN_MINUTES.chosen == dict.fromkeys(KEYS)
+
+
+def test_it_is_the_tuned_recipe_in_every_key_that_has_no_rule():
+    tuned = load_config(["experiment=multi30k", "train.max_minutes=10"])
+    ours, theirs = (flatten(config.model_dump(mode="json", exclude={"chosen"})) for config in (TEN_MINUTES, tuned))
+    assert {key for key in ours if ours[key] != theirs[key]} - set(KEYS) == {"run.dir", "data.dir", "data.train"}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_shape_counts_the_weights_of_its_models_matrices(shape):
+    model = TEN_MINUTES.model.model_copy(update=shape._asdict())
+    assert sum(shape.weights) == pytest.approx(Cost(model, 0).parameters, rel=0.03)
+
+
+def test_the_rules_reach_the_papers_big_model_on_wmt_and_call_that_untried():
+    config, choices = choose(WMT, NODE, train__max_minutes=120)
+    big = load_config(["experiment=wmt14_en_de_big"]).model
+    assert all(getattr(config.model, key) == getattr(big, key) for key in SHAPES[0]._fields)
+    assert (config.data.vocab_size, config.model.dropout, config.optim.warmup_steps) == (32_000, 0.3, 4000)
+    assert config.optim.lr == pytest.approx(1e-3, rel=0.3)
+    assert ["untried" in warning for warning in choices.warnings] == [True]
+    assert not choose(CAPTIONS, CPU)[1].warnings
+
+
+corpora = st.builds(
+    lambda pairs, length, alphabet: CorpusSize(pairs, pairs * length, pairs * length, alphabet),
+    st.integers(0, 9).map(lambda power: 10**power),
+    st.integers(2, 200),
+    st.integers(1, 8000),
+)
+
+
+@given(corpora, st.sampled_from([CPU, NODE]), st.floats(1e-4, 1e5))
+def test_any_case_gets_a_sound_config_and_more_time_never_a_smaller_model(corpus, hardware, minutes):
+    (short, _), (long, _) = (choose(corpus, hardware, train__max_minutes=m) for m in (minutes, 10 * minutes))
+    assert short.model.width <= long.model.width
+    assert short.optim.warmup_steps <= short.train.max_steps
+    assert short.data.vocab_size > 260 + corpus.alphabet
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model__heads": 7},
+        {"model__width": 100},
+        {"train__batch_tokens": 50},
+        {"data__pack_tokens": 5000},
+        {"train__max_steps": 30, "optim__lr": 1e-4, "model__dropout": 0.25, "data__vocab_size": 777},
+    ],
+)
+def test_a_key_that_the_user_sets_stands_and_the_others_follow_it(settings):
+    typed = [f"{key.replace('__', '.')}={value}" for key, value in settings.items()]
+    config, choices = choose(CAPTIONS, CPU, load_config(["experiment=auto", "train.max_minutes=10", *typed]))
+    found = flatten(config.model_dump())
+    assert [f"{key}={found[key]}" for key in (entry.partition("=")[0] for entry in typed)] == typed
+    assert len(choices.values) == len(KEYS) - len(typed)
+    assert config.optim.warmup_steps < config.train.max_steps
+
+
+def test_a_named_size_stands_and_lowers_the_rate():
+    config, _ = choose(CAPTIONS, CPU, load_config(["experiment=auto", "train.max_minutes=10", "model=base"]))
+    assert (config.model.width, config.model.decoder_layers) == (512, 6)
+    assert config.optim.lr < choose(CAPTIONS, CPU)[0].optim.lr
+
+
+@pytest.mark.parametrize("flops", [100e9, 400e9])
+def test_the_timed_models_speed_is_taken_as_measured_and_a_wider_one_comes_closer_to_the_peak(flops):
+    def reached(shape):
+        speed = Hardware("", flops, 0, gauged=50e9).tokens_a_second(shape, 4000, 1.0)
+        return speed * 6 * (sum(shape.weights) + 4000 * shape.width)
+
+    assert reached(GAUGE) == pytest.approx(50e9)
+    assert reached(SHAPES[0]) < 50e9 < reached(SHAPES[-1]) < flops
+
+
+def test_without_a_time_limit_a_cpus_speed_changes_nothing():
+    fast, slow = (choose(CAPTIONS, Hardware("", flops, 0), train__max_minutes=None)[0] for flops in (1e10, 1e13))
+    assert fast == slow
+
+
+@pytest.mark.parametrize(
+    ("corpus", "settings", "expected"),
+    [
+        (CAPTIONS, {"train__max_minutes": 0.05}, "budget is too short"),
+        (CAPTIONS, {"train__max_steps": 20}, "budget is too short"),
+        (CorpusSize(300, 4000, 4000, 60), {}, "300 pairs is too small"),
+    ],
+)
+def test_a_short_budget_and_a_small_corpus_are_warned_of(corpus, settings, expected):
+    assert [expected in warning for warning in choose(corpus, CPU, **settings)[1].warnings] == [True]
+
+
+def test_text_is_measured_in_bytes_and_characters(tmp_path):
+    pairs = [("abcd" * 2, chr(0x4E00 + n) * 4) for n in range(100)] + [("lonely", "")]
+    config = load_config(["experiment=auto", f"data.train={write_pairs(tmp_path / 'p', pairs)}", f"run.dir={tmp_path}"])
+    assert measure(config.data, download=False) == CorpusSize(
+        100, 100 * (2 + 1), 100 * (3 + 1), pytest.approx(109, abs=1)
+    )
+
+
+def test_the_shards_of_another_run_decide_the_vocabulary(toy):
+    shards = next(entry for entry in toy if entry.startswith("data.dir="))
+    config = resolve_auto(load_config(["experiment=auto", shards]), CPU)
+    assert (config.data.vocab_size, config.data.pack_tokens) == (451, 64)
+
+
+def test_another_task_has_no_rules():
+    with pytest.raises(InputError, match="only translation"):
+        load_config(["data.kind=documents", "optim.lr=auto"])
+
+
+@pytest.mark.slow
+def test_a_run_prints_its_choices_and_keeps_them_on_other_hardware_with_another_budget(tmp_path, capsys):
+    text = [f"data.{name}={write_pairs(tmp_path / name, generate()[name][:n])}" for name, n in SIZES.items()]
+    command = ["experiment=auto", *text, f"run.dir={tmp_path / 'run'}", "wandb.mode=disabled", "decode.beam=1"]
+    command += ["log.every_steps=1", "model.dropout=0.125"]
+    first = train(2, *command, "train.max_minutes=0.2", "@stop=2")
+    assert first.statuses == [75, 75], first.stderr
+    stored = flatten(yaml.safe_load((tmp_path / "run/config.yaml").read_text()))
+    for key in set(KEYS) - {"model.dropout"}:
+        assert first.stderr.count(f"{key}={stored[key]}") == 1
+        assert stored[f"chosen.{key}"] in first.stderr
+    assert stored["model.dropout"] == 0.125
+    assert "too small" in first.stderr
+
+    train_many(1, [[*command, "train.max_minutes=600", "@stop=2"]])
+    assert flatten(yaml.safe_load((tmp_path / "run/config.yaml").read_text())) == stored | {"train.max_minutes": 600}
+    assert metrics(tmp_path / "run", "step") == [1, 2, 3, 4]
+    assert main(["submit", "--dry-run", *command]) == 0
+    assert "experiment=auto" in capsys.readouterr().out
+
+
+SIZES = {"train": 300, "valid": 4}

@@ -1,0 +1,1 @@
+"""This package takes optimizer steps through DeepSpeed ZeRO. Start with `engine.py`, which alone imports DeepSpeed."""

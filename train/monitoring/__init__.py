@@ -1,0 +1,4 @@
+"""This package sends a run's metrics to `metrics.jsonl`, the terminal and Weights & Biases.
+
+Start with `reporter.py`, which the trainer calls.
+"""
