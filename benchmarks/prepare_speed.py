@@ -19,10 +19,10 @@ from pathlib import Path
 
 import sentencepiece
 
-from polyhead.data_pipeline.corpus import Corpus
-from polyhead.data_pipeline.learning import OPTIONS, cores
-from polyhead.data_pipeline.settings import DataConfig
-from polyhead.launch.composition import load_config
+from polyhead.data_pipeline.kinds.pairs import PairData
+from polyhead.data_pipeline.readers.corpus import Corpus
+from polyhead.data_pipeline.vocab.sentence_pieces import OPTIONS, cores
+from polyhead.launch.config import load_config
 
 _BATCH = 50_000  # lines
 
@@ -43,7 +43,7 @@ def grow(seed: list[tuple[str, str]], pairs: int, prefix: Path) -> None:
                 file.write(" ".join(start[: round(share * len(start))] + name + end[round(share * len(end)) :]) + "\n")
 
 
-def sentencepiece_alone(config: DataConfig, prefix: Path) -> dict[str, float]:
+def sentencepiece_alone(config: PairData, prefix: Path) -> dict[str, float]:
     sample = prefix.with_name("sample")
     with sample.open("wb") as file:
         for lang in ("en", "de"):
@@ -62,14 +62,17 @@ def sentencepiece_alone(config: DataConfig, prefix: Path) -> dict[str, float]:
 
 
 def prepare(overrides: list[str]) -> dict[str, float]:
-    """The whole command, from the start of Python. It is one process."""
-    code = "import sys; from polyhead.launch.cli import main; status = main(); print(open('/proc/self/status').read())"
+    """The whole command, from the start of Python. It is one process, whose main thread does all serial work."""
+    code = "import sys, time; from polyhead.launch.cli import main; status = main(); "
+    code += "print(open('/proc/self/status').read(), time.thread_time(), time.process_time())"
     start = time.perf_counter()
     done = subprocess.run(
         [sys.executable, "-c", f"{code}; sys.exit(status)", "prepare", *overrides], stdout=subprocess.PIPE, check=True
     )
     seconds = time.perf_counter() - start
-    return {"prepare_seconds": seconds, "peak_gb": int(done.stdout.split(b"VmHWM:")[1].split()[0]) * 1024 / 1e9}
+    main_thread, all_threads = map(float, done.stdout.split()[-2:])
+    peak = int(done.stdout.split(b"VmHWM:")[1].split()[0]) * 1024 / 1e9
+    return {"prepare_seconds": seconds, "peak_gb": peak, "one_core_percent": 100 * main_thread / all_threads}
 
 
 def main() -> None:
@@ -90,7 +93,7 @@ def main() -> None:
         shutil.rmtree(shards, ignore_errors=True)
         os.sync()
         data = load_config(overrides).data
-        assert isinstance(data, DataConfig)
+        assert isinstance(data, PairData)
         figures = prepare(overrides) | sentencepiece_alone(data, prefix)
         figures["ratio"] = figures["prepare_seconds"] / (figures["learn_seconds"] + figures["encode_seconds"])
         kept = json.loads((shards / "manifest.json").read_bytes())["splits"]["train"]["pairs"]

@@ -1,4 +1,4 @@
-"""Scoring a text with Transformer-XL's memory against a sliding window, as Dai et al., 2019, compare them.
+"""Compare scoring a text with Transformer-XL's memory and with a sliding window, as Dai et al., 2019, do.
 
 The sliding window runs the same model without memory over a whole window for each token, and predicts only the last.
 Its window is as long as the mean reach of attention with memory. It is timed on a sample, in batches.
@@ -13,10 +13,10 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from polyhead.data_pipeline.config import Entry, default_cache
 from polyhead.data_pipeline.examples import Examples
 from polyhead.data_pipeline.kinds.documents import read_documents, windows
-from polyhead.data_pipeline.settings import Entry, default_cache
-from polyhead.launch.commands.language_model import load
+from polyhead.launch.console.loading import load_language_model
 
 
 @torch.inference_mode()
@@ -28,7 +28,7 @@ def main() -> None:
     parser.add_argument("--sample", type=int, default=512, help="tokens scored by the sliding window")
     parser.add_argument("--turns", type=int, default=3)
     options = parser.parse_args()
-    task, model = load(options.model, "cpu")
+    task, model = load_language_model(options.model, "cpu")
     documents = read_documents(Entry(path=options.text), "test", default_cache(), None, False)
     text = Examples.join(list(windows(documents, task.vocabulary, task.facts["context"])))
     text = text.between(0, min(len(text), options.windows))

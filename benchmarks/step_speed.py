@@ -1,4 +1,4 @@
-"""A training step of Polyhead against the same model's in `transformers`: time and peak memory, in interleaved turns.
+"""Compare a training step's time and peak memory in Polyhead and in `transformers`, in interleaved turns.
 
 Each turn is a process of its own. Polyhead's step is its engine's, DeepSpeed included; the other is a plain loop with
 SDPA attention. Both have fused AdamW and clip the gradient. `+allocator` gives `transformers` Polyhead's settings for
@@ -23,24 +23,23 @@ from typing import Any
 import torch
 from turns import ALLOCATOR, HERE
 
-from polyhead.launch.composition import load_config
-from polyhead.train import host
-from polyhead.train.devices import synchronize
-from polyhead.train.setup import Setup
+from polyhead.launch.config import load_config
+from polyhead.train.devices import release_host_memory, synchronize, tune_host
+from polyhead.train.trainer.setup import Setup
 
 CONTENDERS = ("polyhead", "transformers", "transformers+allocator")
 RATE = 1e-4
 
 
 def our_step(setup: Setup, batch: Any) -> Callable[[], object]:
-    from polyhead.train.ranks import Ranks
+    from polyhead.train.distributed.ranks import Ranks
 
     ranks = Ranks()
-    from polyhead.train.engine import Engine
+    from polyhead.train.engine.engine import Engine
 
-    host.tune(setup.device, 1)
-    engine = Engine(setup.build, setup.config, setup.dtype, ranks, use_graphs=setup.use_graphs)
-    host.release_memory()
+    tune_host(setup.device, 1)
+    engine = Engine(setup.build, setup.config, setup.dtype, ranks, kernels=setup.kernels, use_graphs=setup.use_graphs)
+    release_host_memory()
     return lambda: engine.step([engine.stage_batch(batch)], batch.count, RATE)
 
 

@@ -1,4 +1,4 @@
-"""The figures of docs/recipe.md: what Polyhead and Eole score after the same minutes on the same cores.
+"""Measure the figures of docs/recipe.md: what Polyhead, Eole and Marian score after the same minutes on the same cores.
 
 It takes about six hours. Finished runs are kept, so the same command continues.
 """
@@ -15,7 +15,7 @@ from sacremoses import MosesPunctNormalizer, MosesTokenizer
 from timed_runs import Runs
 from turns import HERE
 
-from polyhead.data_pipeline.files import write_text
+from polyhead.data_pipeline.atomic import write_text
 from polyhead.data_pipeline.readers.text import read_lines
 
 MULTI30K = {"train": "train", "valid": "val", "test": "test_2016_flickr"}
@@ -63,15 +63,18 @@ def seeds(runs: Runs, options: argparse.Namespace) -> Iterator[Row]:
 
 
 def curve(runs: Runs, options: argparse.Namespace) -> Iterator[Row]:
-    """Each point is a whole run, since both schedules decay to their budget."""
+    """Each point is a whole run, since our schedule and Eole's decay to their budget."""
     from matplotlib.figure import Figure
 
     budgets = [share * options.minutes for share in (0.2, 0.4, 1)]
-    for_eole = [*multi30k(options), "model.dropout=0.05"]  # less than ours, as it gets through fewer epochs
-    pairs = [(tuned(runs, options, minutes), runs.eole(minutes, for_eole)) for minutes in budgets]
+    for_peers = [*multi30k(options), "model.dropout=0.05"]  # less than ours, as they get through fewer epochs
+    trios = [
+        (tuned(runs, options, m), runs.peer("eole", m, [*for_peers, "model=tiny"]), runs.peer("marian", m, for_peers))
+        for m in budgets
+    ]
     figure = Figure((5.5, 3.2), layout="constrained")
     axes = figure.subplots()
-    for name, records in zip(("Polyhead", "Eole"), zip(*pairs, strict=True), strict=True):
+    for name, records in zip(("Polyhead", "Eole", "Marian"), zip(*trios, strict=True), strict=True):
         axes.plot(budgets, [record["test"]["bleu"] for record in records], "o-", label=name)
         yield from ((f"{name}, {minutes:g} minutes", r) for minutes, r in zip(budgets, records, strict=True))
     axes.set(xlabel="Minutes of training", ylabel="sacreBLEU on test2016", xlim=(0, None), ylim=(0, None))
@@ -172,7 +175,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=10, help="of a run")
     parser.add_argument("--long-minutes", type=float, default=75, help="of the run against the published score")
     parser.add_argument("--out", type=Path, default=Path("runs/time_to_quality"), help="for the runs and the plot")
-    parser.add_argument("--peers", type=Path, default=HERE.parent / ".peers", help="where Eole is installed")
+    parser.add_argument("--peers", type=Path, default=HERE.parent / ".peers", help="where the peers are installed")
     options = parser.parse_args()
     for name in options.tables:
         print_table(name, list(TABLES[name](Runs(options.out, options.peers), options)))

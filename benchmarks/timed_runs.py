@@ -1,4 +1,4 @@
-"""Whole runs on a budget, of Polyhead or of Eole. Each is kept in a folder of its own, and not made twice."""
+"""Train whole runs of Polyhead, Eole or Marian on a time budget. Each is kept in a folder, and not made twice."""
 
 import json
 import os
@@ -15,21 +15,24 @@ from typing import Any
 import psutil
 import torch
 import turns
-from contenders.install import install
+from contenders.install import interpreter
 from train_speed import sustained_rate, write_pieces
 
-from polyhead.data_pipeline.dataset import Dataset
-from polyhead.data_pipeline.files import write_text
-from polyhead.data_pipeline.prepare import Preparation
-from polyhead.launch.composition import load_config
+from polyhead.data_pipeline.atomic import write_text
+from polyhead.data_pipeline.loading.dataset import Dataset
+from polyhead.data_pipeline.prepare.preparation import Preparation
+from polyhead.launch.config import load_config
 from polyhead.train.scoring.metrics import Scorer
 
-_EOLE_BATCH_TOKENS = 2048
+_PEER_BATCH_TOKENS = 2048
 
 
 @dataclass(frozen=True)
 class Runs:
-    """A run's record has `step`, the scores of `valid` and `test`, its peak `memory`, and the host's `rate` then."""
+    """Trains each named run once within `folder`, and returns its record.
+
+    A record has `step`, the scores of `valid` and `test`, the peak `memory`, and the host's speed at the time, `rate`.
+    """
 
     folder: Path
     peers: Path
@@ -57,11 +60,11 @@ class Runs:
         record = self._once(name, minutes, make)
         return [run | {"rate": record["rate"]} for run in record["runs"]]
 
-    def eole(self, minutes: float, overrides: Sequence[str]) -> dict[str, Any]:
-        """`tiny`, with the pairs, the vocabulary, the dropout and the search that `overrides` give Polyhead."""
+    def peer(self, name: str, minutes: float, overrides: Sequence[str]) -> dict[str, Any]:
+        """Train `eole` or `marian` with the sizes, pairs, vocabulary, dropout and search that `overrides` give us."""
 
         def make(run: Path) -> dict[str, Any]:
-            config = load_config([*overrides, "model=tiny", f"run.dir={run}"])
+            config = load_config([*overrides, f"run.dir={run}"])
             Preparation(config.data).run()
             data = Dataset.open(config.data)
             files, pieces = write_pieces(data, run)
@@ -72,12 +75,12 @@ class Runs:
             }
             job = {
                 **files,
-                **config.model.model_dump(include={"width", "ffn_width", "heads", "dropout"}),
+                **config.model.model_dump(include={"width", "ffn_width", "heads", "dropout", "decoder_layers"}),
                 **config.decode.model_dump(include={"beam", "alpha"}),
                 "layers": config.model.encoder_layers,
                 "label_smoothing": config.train.label_smoothing,
                 "inner_dropout": 0.0,
-                "batch_tokens": _EOLE_BATCH_TOKENS,
+                "batch_tokens": _PEER_BATCH_TOKENS,
                 "precision": "fp32",
                 "device": "cpu",
                 "warmup_steps": 1,
@@ -87,15 +90,15 @@ class Runs:
                 "minutes": minutes,
                 "sources": sources,
             }
-            env = {"PYTHONPATH": str(self.peers.resolve() / "eole")}
-            result, memory = turns.script("learn_eole", job, install(self.peers), env)
+            python, env = interpreter(name, self.peers)
+            result, memory = turns.script(f"learn_{name}", job, python, env)
             numbers = {piece: number for number, piece in enumerate(pieces)}
             for split, lines in result.pop("outputs").items():
                 outputs = [data.vocabulary.decode([numbers[p] for p in line.split() if p in numbers]) for line in lines]
                 result[split] = Scorer([texts[split][1]], data.languages[1], ["bleu", "chrf"]).summary(outputs)
             return {**result, "memory": memory}
 
-        return self._once("eole", minutes, make)
+        return self._once(name, minutes, make)
 
     def path(self, name: str, minutes: float) -> Path:
         return self.folder.resolve() / f"{name}-{round(60 * minutes)}s"

@@ -1,4 +1,4 @@
-"""Training speed and peak memory of Polyhead, a plain PyTorch loop, Eole and Sockeye, in interleaved turns.
+"""Measure training speed and peak memory of Polyhead, a plain loop, Eole, Sockeye and Marian, in interleaved turns.
 
 All get the same model, vocabulary, pairs, batch size, dropout and precision. docs/performance.md has the method.
 """
@@ -14,25 +14,27 @@ from typing import Any
 
 import torch
 import turns
-from contenders.install import PEERS, install
+from contenders.install import interpreter
 from turns import Turn
 
-from polyhead.data_pipeline.dataset import Dataset
 from polyhead.data_pipeline.examples import Examples
-from polyhead.data_pipeline.prepare import Preparation
-from polyhead.launch.composition import load_config
+from polyhead.data_pipeline.loading.dataset import Dataset
+from polyhead.data_pipeline.prepare.preparation import Preparation
+from polyhead.launch.config import load_config
 from polyhead.train.config import Config
-from polyhead.train.cost import Cost
 from polyhead.train.devices import synchronize
+from polyhead.train.kernels.cpu import library, linear
+from polyhead.train.models.cost import Cost
 
-CONTENDERS = ["polyhead", "plain", "eole", "sockeye", "eole+allocator", "sockeye+allocator"]
+CONTENDERS = ["polyhead", "plain", "eole", "sockeye", "marian", "eole+allocator", "sockeye+allocator"]
+_ON_REQUEST = ["polyhead+bf16", "plain+allocator", "marian+allocator"]
 
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("corpus", help="the prefix of two aligned files, PREFIX.en and PREFIX.de")
     parser.add_argument("--model", default="small", choices=["tiny", "small", "base", "big"], help="size")
-    parser.add_argument("--contenders", nargs="+", default=CONTENDERS, choices=[*CONTENDERS, "plain+allocator"])
+    parser.add_argument("--contenders", nargs="+", default=CONTENDERS, choices=[*CONTENDERS, *_ON_REQUEST])
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu", choices=["cpu", "cuda"])
     parser.add_argument("--vocab-size", type=int, default=8000, help="pieces")
     parser.add_argument("--batch-tokens", type=int, default=4096, help="target tokens a step")
@@ -47,6 +49,8 @@ def parse() -> argparse.Namespace:
     gpu = options.device == "cuda"
     options.warmup_steps = options.warmup_steps or (60 if gpu else 1)
     options.steps = options.steps or (60 if gpu else 8)
+    if gpu:
+        options.contenders = [name for name in options.contenders if not name.startswith("marian")]  # CPUs only
     if gpu and (options.warmup_steps % 10 or options.steps % 10):
         parser.error("on a GPU, steps are counted in tens")
     return options
@@ -102,12 +106,14 @@ def make_job(options: argparse.Namespace, config: Config, folder: Path) -> tuple
 def sustained_rate(device: torch.device) -> float:
     """FLOP/s of large matrix products over two seconds: a mean, like the speeds that it is set against."""
     size, dtype = (8192, torch.bfloat16) if device.type == "cuda" else (2048, torch.float32)
-    a = torch.randn(size, size, device=device, dtype=dtype)
-    out, products = a @ a, 0
+    a = torch.randn(1, size, size, device=device, dtype=dtype)
+    multiply = linear.products if device.type == "cpu" and library.is_available() else torch.bmm
+    products = 0
+    multiply(a, a)
     synchronize(device)
     start = time.perf_counter()
     while time.perf_counter() - start < 2:
-        torch.mm(a, a, out=out)
+        multiply(a, a)
         synchronize(device)
         products += 1
     return 2 * size**3 * products / (time.perf_counter() - start)
@@ -117,10 +123,9 @@ def take_turn(contender: str, job: dict[str, Any], overrides: list[str], peers: 
     name, _, tuned = contender.partition("+")
     env = dict(turns.ALLOCATOR) if tuned else {}
     if name == "polyhead":
-        return turns.polyhead(job, overrides)
-    if name in PEERS:
-        return turns.driver(name, job, install(peers), {**env, "PYTHONPATH": str(peers.resolve() / name)})
-    return turns.driver(name, job, Path(sys.executable), env)
+        return turns.polyhead(job, [*overrides, f"precision={tuned}"] if tuned else overrides)
+    python, needed = (Path(sys.executable), {}) if name == "plain" else interpreter(name, peers)
+    return turns.driver(name, job, python, env | needed)
 
 
 def print_table(results: dict[str, list[Turn]], rates: list[float], flops_per_token: float) -> None:
@@ -142,8 +147,6 @@ def print_table(results: dict[str, list[Turn]], rates: list[float], flops_per_to
 
 def main() -> None:
     options = parse()
-    if any(name.partition("+")[0] in PEERS for name in options.contenders):
-        install(options.peers)
     device = torch.device(options.device)
     results: dict[str, list[Turn]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:

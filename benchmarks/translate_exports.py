@@ -1,4 +1,4 @@
-"""How closely each export follows Polyhead's own decoder. Each runs by the example in its model card."""
+"""Measure how closely each export follows Polyhead's own decoder. Each is run by the example in its model card."""
 
 import argparse
 import re
@@ -11,7 +11,7 @@ from typing import Any
 import sacrebleu
 
 from polyhead.launch import cli
-from polyhead.launch.commands.inputs import aligned
+from polyhead.launch.console.inputs import pairs
 from polyhead.train import Translator
 
 EXPORTS = [("ctranslate2", "fp32"), ("ctranslate2", "fp16"), ("ctranslate2", "int8"), ("huggingface", "fp32")]
@@ -31,7 +31,7 @@ def main() -> None:
     parser.add_argument("source", type=Path)
     parser.add_argument("reference", type=Path)
     options = parser.parse_args()
-    texts, references = aligned([options.source, options.reference])
+    texts, references = map(list, zip(*pairs(options.source, options.reference), strict=True))
     ours = Translator.load(options.model, device="cpu").translate(texts, beam=1)
     print("| | Weights | Lines as Polyhead's | BLEU |\n|---|---|---|---|")
     print(f"| Polyhead | | | {sacrebleu.corpus_bleu(ours, [references]).score:.2f} |")

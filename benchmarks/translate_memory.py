@@ -1,4 +1,4 @@
-"""Peak memory of `polyhead translate` on a file, and on ten times as much."""
+"""Measure the peak memory of `polyhead translate` on a file, and on ten times as much text."""
 
 import argparse
 import os

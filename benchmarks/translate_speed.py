@@ -1,5 +1,6 @@
-"""Translation speed of Polyhead, Eole and CTranslate2 with the same weights, in fp32 and in interleaved turns.
+"""Measure how fast Polyhead, Eole, CTranslate2 and Marian translate, in interleaved turns.
 
+`polyhead+int8` and `polyhead+fp32` are `--engine ctranslate2`. All but Marian have the same weights.
 Each peer runs at every batch size, and counts at its best. docs/translating.md has the method.
 """
 
@@ -15,14 +16,18 @@ from pathlib import Path
 from typing import Any
 
 import sacrebleu
-from contenders.install import install
+from contenders.install import interpreter
 from turns import ALLOCATOR, HERE
 
 from polyhead.launch import cli
-from polyhead.launch.commands.inputs import aligned
-from polyhead.train.model_folder import Description, find_model
+from polyhead.launch.console.inputs import pairs
+from polyhead.train.storage.model_folder import ModelMetadata, find_model
 
-CONTENDERS = ["polyhead", "ctranslate2", "ctranslate2+workers", "eole", "eole+allocator"]
+CONTENDERS = [
+    *("polyhead", "polyhead+fp32", "polyhead+int8", "polyhead+int8+shortlist"),
+    *("ctranslate2", "ctranslate2+workers"),
+    *("eole", "eole+allocator", "marian", "marian+int8"),
+]
 
 
 def parse() -> argparse.Namespace:
@@ -31,6 +36,8 @@ def parse() -> argparse.Namespace:
     parser.add_argument("source", type=Path)
     parser.add_argument("reference", type=Path)
     parser.add_argument("--contenders", nargs="+", default=CONTENDERS, choices=CONTENDERS)
+    parser.add_argument("--marian", type=Path, help="a folder that learn_marian.py wrote; else Marian is left out")
+    parser.add_argument("--pairs", help="the training corpus; else the shortlist is left out")
     parser.add_argument("--batches", type=int, nargs="+", default=[64, 128], help="the peers' sizes, in sentences")
     parser.add_argument("--beam", type=int, default=4, help="hypotheses")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"], help="of all")
@@ -38,17 +45,17 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--peers", type=Path, default=HERE.parent / ".peers", help="where they are installed")
     options = parser.parse_args()
     options.model = find_model(options.model).resolve()
-    if Description.load(options.model).model.norm != "pre" and any("eole" in name for name in options.contenders):
+    options.contenders = [name for name in options.contenders if options.marian or not name.startswith("marian")]
+    options.contenders = [name for name in options.contenders if options.pairs or "shortlist" not in name]
+    if ModelMetadata.load(options.model).model.norm != "pre" and any("eole" in name for name in options.contenders):
         parser.error("Eole has no post-norm decoder; leave it out of --contenders")
     return options
 
 
 def take_turn(contender: str, job: dict[str, Any], peers: Path) -> dict[str, Any]:
     name, _, variant = contender.partition("+")
-    python = Path(sys.executable) if name == "polyhead" else install(peers)
-    env = {**os.environ, **(ALLOCATOR if variant == "allocator" else {})}
-    if name == "eole":
-        env["PYTHONPATH"] = str(peers.resolve() / name)
+    python, needed = (Path(sys.executable), {}) if name == "polyhead" else interpreter(name, peers)
+    env = {**os.environ, **needed, **(ALLOCATOR if variant == "allocator" else {})}
     files = [Path(job["workdir"]) / file for file in ("job.json", "result.json")]
     files[0].write_text(json.dumps({**job, "variant": variant}))
     command = [python, HERE / "contenders" / f"translate_{name}.py", *files]
@@ -65,25 +72,26 @@ def print_table(results: dict[str, dict[int, list[dict[str, Any]]]], references:
         name: max(sizes.items(), key=lambda item: statistics.median(rates(item[1]))) for name, sizes in results.items()
     }
     first, (_, ours) = next(iter(best.items()))
-    print(f"| | Batch | Sentences/s, median | Range | {first}'s rate over it | BLEU | Lines as {first}'s |")
-    print("|---|---|---|---|---|---|---|")
+    print(f"| | Batch | Sentences/s, median | Range | Over {first}'s | BLEU | Length ratio | Lines as {first}'s |")
+    print("|---|---|---|---|---|---|---|---|")
     for name, (batch, taken) in best.items():
         rate, outputs = statistics.median(rates(taken)), taken[0]["outputs"]
+        bleu = sacrebleu.corpus_bleu(outputs, [references])
         same = statistics.mean(a == b for a, b in zip(outputs, ours[0]["outputs"], strict=True))
         print(
             f"| {name} | {batch or 'default'} | {rate:.0f} | {min(rates(taken)):.0f} to {max(rates(taken)):.0f} | "
-            f"{statistics.median(rates(ours)) / rate:.2f}× | "
-            f"{sacrebleu.corpus_bleu(outputs, [references]).score:.2f} | {same:.1%} |"
+            f"{rate / statistics.median(rates(ours)):.2f}× | "
+            f"{bleu.score:.2f} | {bleu.ratio:.2f} | {same:.1%} |"
         )
 
 
 def main() -> None:
     options = parse()
-    texts, references = aligned([options.source, options.reference])
+    texts, references = map(list, zip(*pairs(options.source, options.reference), strict=True))
     results: dict[str, dict[int, list[dict[str, Any]]]] = defaultdict(lambda: defaultdict(list))
     with tempfile.TemporaryDirectory() as scratch:
         job = {"model": str(options.model), "export": f"{scratch}/export", "workdir": scratch, "texts": texts}
-        job |= {"beam": options.beam, "device": options.device}
+        job |= {"beam": options.beam, "device": options.device, "marian": str(options.marian), "pairs": options.pairs}
         if cli.main(["export", str(options.model), "--format", "ctranslate2", "-o", f"{scratch}/export"]):
             raise SystemExit(1)
         for turn in range(1, options.turns + 1):

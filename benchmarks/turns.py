@@ -1,4 +1,4 @@
-"""One contender's turn: run it in a process of its own, and take its speed and its peak memory."""
+"""Run one turn of a contender in a process of its own, and measure its speed and its peak memory."""
 
 import json
 import os
@@ -16,12 +16,14 @@ from typing import Any
 import psutil
 
 HERE = Path(__file__).resolve().parent
-# What `polyhead.train.host` sets through mallopt.
+# What `polyhead.train.devices.tune_host` sets through mallopt.
 ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
 
 @dataclass(frozen=True)
 class Turn:
+    """Holds what was measured in one turn of a contender."""
+
     tokens_per_s: float
     memory: float  # bytes: on a CPU, the peaks of the training process and its children; on a GPU, torch's reserve
     data_wait: float | None = None
@@ -50,7 +52,7 @@ def deepspeed(overrides: Sequence[str]) -> list[object]:
     return [*launcher, HERE.parent / "launch" / "train.py", *overrides]
 
 
-def polyhead(job: Mapping[str, Any], overrides: Sequence[str]) -> Turn:
+def polyhead(job: Mapping[str, Any], overrides: Sequence[str], env: Mapping[str, str] | None = None) -> Turn:
     """Timed by its own `metrics.jsonl` and ended once that has enough lines."""
     run = Path(job["workdir"]) / "run"
     shutil.rmtree(run, ignore_errors=True)
@@ -62,7 +64,7 @@ def polyhead(job: Mapping[str, Any], overrides: Sequence[str]) -> Turn:
         lines = (run / "metrics.jsonl").read_text().split("\n")[:-1] if (run / "metrics.jsonl").exists() else []
         return [json.loads(line) for line in lines][job["warmup_steps"] // every :][: job["steps"] // every]
 
-    env = {"DS_ACCELERATOR": job["device"]}
+    env = {"DS_ACCELERATOR": job["device"], **(env or {})}
     memory = watch(command, env, run.with_suffix(".log"), lambda: len(timed_rows()) == job["steps"] // every)
     rows = timed_rows()
     seconds = [row["train/target_tokens"] / row["perf/target_tokens_per_s"] for row in rows]

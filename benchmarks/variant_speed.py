@@ -1,4 +1,4 @@
-"""What two variants are for: average attention's decoding of long outputs, and a window's cost on long inputs.
+"""Measure what two variants are for: decoding long outputs with average attention, and long inputs with a window.
 
 The weights are random, which changes neither. Contenders take turns, and each figure is the median.
 """
@@ -14,12 +14,12 @@ from torch.profiler import ProfilerActivity, profile
 
 from polyhead.data_pipeline.batch import Layout
 from polyhead.data_pipeline.vocab import BOS, EOS
-from polyhead.launch.composition import load_config
-from polyhead.train import host
+from polyhead.launch.config import load_config
+from polyhead.train.devices import tune_host
 from polyhead.train.models.seq2seq import Seq2Seq
-from polyhead.train.search import Goal, Penalty, Symbols
+from polyhead.train.search import Goal, LengthPenalty, Symbols
 from polyhead.train.search.beam import beam_search
-from polyhead.train.search.rules import Rules
+from polyhead.train.search.constraints import Constraints
 
 VOCABULARY, SOURCE_LENGTH, OUTPUT_LENGTH = 4000, 32, 256
 
@@ -41,8 +41,8 @@ def seconds(contenders: Mapping[str, Callable[[], object]], turns: int) -> dict[
 @torch.inference_mode()
 def decode(model: Seq2Seq, sentences: int, beam: int) -> None:
     sources = torch.randint(4, VOCABULARY, (sentences, SOURCE_LENGTH)).tolist()
-    rules = Rules(Symbols(BOS, EOS, ()), [Goal(OUTPUT_LENGTH, OUTPUT_LENGTH)] * sentences)
-    beam_search(model.start(sources), rules, Penalty("gnmt", 0.6), beam)
+    rules = Constraints(Symbols(BOS, EOS, ()), [Goal(OUTPUT_LENGTH, OUTPUT_LENGTH)] * sentences)
+    beam_search(model.start(sources), rules, LengthPenalty("gnmt", 0.6), beam)
 
 
 def encode(model: Seq2Seq, length: int) -> None:
@@ -65,7 +65,7 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--only", choices=["average", "window"])
     options = parser.parse_args()
-    host.tune(torch.device("cpu"), 1)
+    tune_host(torch.device("cpu"), 1)
     if options.only != "window":
         average = "variant=average_attention"
         choices = {"plain": [], "average": [average], "no ffn": [average, "model.variants.average_attention.ffn=false"]}

@@ -1,4 +1,4 @@
-"""Every variant at equal steps, as a Markdown table. The same command again continues where it stopped.
+"""Train every variant for the same number of steps, and print a Markdown table. Running it again resumes it.
 
 Overrides go to `polyhead train`. The runs lie side by side in their run.dir.
 """
@@ -11,17 +11,16 @@ from itertools import islice
 
 from variant_speed import seconds
 
-from polyhead.data_pipeline.dataset import Dataset
-from polyhead.launch.sweep import expand
-from polyhead.train import Translator, host
-from polyhead.train.checkpoint import State
+from polyhead.data_pipeline.loading.dataset import Dataset
+from polyhead.launch.multirun.sweep import expand
+from polyhead.train import Translator
 from polyhead.train.config import Config
-from polyhead.train.devices import synchronize
+from polyhead.train.devices import find_device, synchronize, tune_host
+from polyhead.train.distributed.ranks import Ranks
 from polyhead.train.pages.ablations import significance
 from polyhead.train.pages.runs import Run
-from polyhead.train.ranks import Ranks
-from polyhead.train.run_folder import RunFolder
-from polyhead.train.translating.models import find_device
+from polyhead.train.storage.checkpoint import TrainerState
+from polyhead.train.storage.run_folder import RunFolder
 
 TIMED_STEPS, TIMED_SENTENCES = 4, 256
 CLAIMS = {
@@ -51,18 +50,18 @@ HEADINGS = (
 def training_speeds(configs: list[Config], turns: int) -> list[float]:
     """Target tokens a second, over the same few steps. A run's own log would also measure how busy the host was."""
     ranks = Ranks()
-    from polyhead.train.session import Session
+    from polyhead.train.trainer.trainer import Trainer
 
-    sessions = [Session(config, Dataset.open(config.data), State(), ranks) for config in configs]
-    feed = sessions[0].feed()
-    steps = [feed.next(0.0, False) for _ in range(TIMED_STEPS)]
+    trainers = [Trainer(config, Dataset.open(config.data), TrainerState(), ranks) for config in configs]
+    batches = trainers[0].batches()
+    steps = [trainers[0].next_step(batches) for _ in range(TIMED_STEPS)]
 
-    def train(session: Session) -> None:
+    def train(trainer: Trainer) -> None:
         for work in steps:
-            session.engine.step(work.batches, work.tokens, 1e-4)
+            trainer.engine.step(work.batches, work.tokens, 1e-4)
         synchronize(ranks.device)
 
-    taken = seconds({session.config.run.dir: partial(train, session) for session in sessions}, turns)
+    taken = seconds({trainer.config.run.dir: partial(train, trainer) for trainer in trainers}, turns)
     return [sum(work.tokens for work in steps) / own for own in taken.values()]
 
 
@@ -92,7 +91,7 @@ def main() -> None:
 
     runs = [Run.load(config.run.path) for config in configs]
     rows = [HEADINGS, ("---",) * len(HEADINGS)]
-    host.tune(find_device(None), 1)
+    tune_host(find_device(None), 1)
     speeds = training_speeds(configs, options.turns), decoding_speeds(configs, options.turns)
     for name, run, p, training, decoding in zip(
         options.variants, runs, significance(runs, "valid"), *speeds, strict=True

@@ -1,7 +1,8 @@
-"""Install the peers, Eole and Sockeye, away from the project's own environment.
+"""Install the peers, Eole, Sockeye and Marian, away from the project's own environment.
 
-Their own requirements would bring another torch, with CUDA, and much that training never imports. So each goes into a
-folder of its own without them, to be put on `PYTHONPATH`, and both share one venv with the caller's release of torch.
+The requirements of the first two would bring another torch, with CUDA, and much that training never imports. So each
+goes into a folder of its own without them, to be put on `PYTHONPATH`, and both share one venv with the caller's release
+of torch. Marian needs no torch, and has a venv of its own.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 PEERS = {"eole": "0.6.4", "sockeye": "3.1.34"}
+MARIAN = "1.12.42"
 CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 DEPENDENCIES = (
     "aiohttp==3.14.5",
@@ -74,12 +76,31 @@ def install(folder: Path) -> Path:
     return python
 
 
+def install_marian(folder: Path) -> Path:
+    """Make the venv `folder/marian`, and return its Python. The wheel has 604 MB."""
+    venv = folder.resolve() / "marian"
+    python, stamp = venv / "bin" / "python", venv / f"installed-{MARIAN}"
+    if not stamp.exists():
+        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+        _pip(python, f"pymarian=={MARIAN}")
+        stamp.touch()
+    return python
+
+
+def interpreter(name: str, folder: Path) -> tuple[Path, dict[str, str]]:
+    """Install a peer in `folder` if it is missing, and return its Python and the environment that it needs."""
+    if name == "marian":
+        return install_marian(folder), {}
+    return install(folder), {"PYTHONPATH": str(folder.resolve() / name)} if name in PEERS else {}
+
+
 def _pip(python: Path, *arguments: str) -> None:
     """Run pip isolated from `PYTHONPATH`, on which it would find packages and take them as installed."""
     subprocess.run([python, "-I", "-m", "pip", "install", "--quiet", *arguments], check=True)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description="Install Eole and Sockeye for the training benchmark.")
+    parser = argparse.ArgumentParser(description="Install Eole, Sockeye and Marian for the benchmarks.")
     parser.add_argument("folder", type=Path, help="where to install them")
-    print(install(parser.parse_args().folder))
+    target = parser.parse_args().folder
+    print(install(target), install_marian(target), sep="\n")

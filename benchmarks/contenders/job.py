@@ -1,4 +1,4 @@
-"""What the contenders' drivers share: the job they read, and the meter that times it and writes the result.
+"""Define the job that each contender's training driver reads, and the meter that times it and writes the result.
 
 torch is imported late, because a driver must be able to read the job before torch reads its environment variables.
 """
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     import torch
 
 MAX_PIECES = 256
-SPECIAL_SYMBOLS = 4  # Both peers add padding, unknown, start and end.
+SPECIAL_SYMBOLS = 4  # Eole and Sockeye add padding, unknown, start and end.
 
 # The paper's Adam, at a rate low enough to need no schedule: a diverged model would not run at a typical speed.
 LEARNING_RATE = 2e-4
@@ -27,7 +27,7 @@ ADAM_EPSILON = 1e-9
 
 @dataclass(frozen=True)
 class Job:
-    """One timed run. The text is already cut into pieces, so no peer pays for a tokenizer."""
+    """Describes one timed training run. The text is already split into subwords, so no peer pays for a tokenizer."""
 
     source: str
     target: str
@@ -91,7 +91,10 @@ def read_command_line() -> tuple[Job, Path]:
 
 
 class _FinishedError(BaseException):
-    """Leaves the peer's loop before it validates or saves. Not an `Exception`, which the peers log as a crash."""
+    """Leaves the peer's training loop before it validates or saves.
+
+    It is not an `Exception`, which the peers would log as a crash.
+    """
 
 
 class Meter:

@@ -22,7 +22,7 @@ _RATE, _WARMUP_SHARE = 3e-3, 0.1
 
 
 class _TimeIsUp(BaseException):
-    """Not an `Exception`, which Eole logs as a crash."""
+    """Leaves Eole's training loop when the time is up. It is not an `Exception`, which Eole would log as a crash."""
 
 
 def learn(job: Job, seconds: float) -> int:

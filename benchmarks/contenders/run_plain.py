@@ -17,6 +17,8 @@ PAD, BOS, EOS = range(3)
 
 
 class Model(nn.Module):
+    """Implements the paper's Transformer with `torch.nn.Transformer`, one shared embedding and sinusoidal positions."""
+
     positions: Tensor
 
     def __init__(self, job: Job) -> None:

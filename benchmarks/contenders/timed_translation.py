@@ -1,4 +1,4 @@
-"""What the translation drivers share: `python DRIVER JOB.json RESULT.json`."""
+"""Read the job and time the translation for each translation driver, run as `python DRIVER JOB.json RESULT.json`."""
 
 import json
 import sys

@@ -1,6 +1,6 @@
 """Time Eole's inference engine on the weights of a Polyhead model, which must be pre-norm as Eole's decoder is.
 
-Eole splits its input at white space, which a piece may hold, so it gets each piece as its number.
+Eole splits its input at white space, which a subword may hold, so it gets each subword as its id.
 """
 
 import json

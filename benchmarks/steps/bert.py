@@ -1,4 +1,4 @@
-"""BERT with both heads and 4 layers of width 256, on 32 pairs of 128 tokens, so that neither side has padding."""
+"""Benchmark BERT with both heads and 4 layers of width 256, on 32 pairs of 128 tokens, so neither side has padding."""
 
 from dataclasses import replace
 from typing import Any

@@ -1,4 +1,4 @@
-"""GPT-2 with 4 layers of width 256, on 8 windows of 256 tokens."""
+"""Benchmark GPT-2 with 4 layers of width 256, on 8 windows of 256 tokens."""
 
 from typing import Any
 
@@ -23,5 +23,5 @@ def theirs(config: Any) -> Any:
 
 
 def inputs(batch: Any) -> dict[str, Any]:
-    ids = batch.tensors["previous"].view(WINDOWS, CONTEXT)
+    ids = batch.tensors["decoder_input"].view(WINDOWS, CONTEXT)
     return {"input_ids": ids, "labels": ids}

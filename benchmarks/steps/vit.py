@@ -1,4 +1,4 @@
-"""ViT with 4 layers of width 256, on 32 colour images of 224 pixels in patches of 16."""
+"""Benchmark ViT with 4 layers of width 256, on 32 colour images of 224 pixels in patches of 16."""
 
 from typing import Any
 
