@@ -13,7 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 PEERS = {"eole": "0.6.4", "sockeye": "3.1.34"}
-MARIAN = "1.12.42"
+MARIAN = ("pymarian==1.12.42", "sentencepiece==0.2.3")
 CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 DEPENDENCIES = (
     "aiohttp==3.14.5",
@@ -79,10 +79,10 @@ def install(folder: Path) -> Path:
 def install_marian(folder: Path) -> Path:
     """Make the venv `folder/marian`, and return its Python. The wheel has 604 MB."""
     venv = folder.resolve() / "marian"
-    python, stamp = venv / "bin" / "python", venv / f"installed-{MARIAN}"
+    python, stamp = venv / "bin" / "python", venv / "-".join(["installed", *MARIAN])
     if not stamp.exists():
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        _pip(python, f"pymarian=={MARIAN}")
+        _pip(python, *MARIAN)
         stamp.touch()
     return python
 
