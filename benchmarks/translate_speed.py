@@ -47,8 +47,9 @@ def parse() -> argparse.Namespace:
     options.model = find_model(options.model).resolve()
     options.contenders = [name for name in options.contenders if options.marian or not name.startswith("marian")]
     options.contenders = [name for name in options.contenders if options.pairs or "shortlist" not in name]
-    if ModelMetadata.load(options.model).model.norm != "pre" and any("eole" in name for name in options.contenders):
-        parser.error("Eole has no post-norm decoder; leave it out of --contenders")
+    shape = ModelMetadata.load(options.model).model
+    if (shape.norm != "pre" or shape.variants) and any("eole" in name for name in options.contenders):
+        parser.error("Eole's driver takes only a pre-norm model without variants; leave it out of --contenders")
     return options
 
 

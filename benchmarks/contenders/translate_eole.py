@@ -36,6 +36,8 @@ FEED_FORWARD = {
 
 def rename(ours: dict[str, Tensor]) -> dict[str, Tensor]:
     theirs = {f"{side}_emb.embeddings.weight": ours["embedding"] for side in ("src", "tgt")}
+    if "output_bias" in ours:
+        theirs["generator.bias"] = ours["output_bias"]
     for name, weight in ours.items():
         stack, *path = name.split(".")
         if stack.endswith("_norm"):
@@ -61,7 +63,7 @@ def convert(model: Path, folder: Path) -> None:
             "mlp_activation_fn": "relu",
             **dict.fromkeys(("add_qkvbias", "add_final_linear_bias", "add_ffnbias"), True),
             **dict.fromkeys(("share_embeddings", "share_decoder_embeddings"), True),
-            "generator_bias": False,
+            "generator_bias": shape["output_bias"],
             "embeddings": {"word_vec_size": shape["width"], "position_encoding_type": "SinusoidalInterleaved"},
             **{stack: {"layers": shape[f"{stack}_layers"]} for stack in ("encoder", "decoder")},
         },
