@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from polyhead.data_pipeline.examples import Examples
-from polyhead.train.auto.rules import GAUGE, Hardware
+from polyhead.train.auto.rules import GAUGE, GAUGE_TOKENS, Hardware
 from polyhead.train.config import Config
 from polyhead.train.devices import GPUS, peak_flops_per_second, training_dtype
 from polyhead.train.distributed.ranks import Ranks
@@ -18,7 +18,7 @@ from polyhead.train.tasks.translation import TranslationTask
 _MODEL = ModelConfig.model_validate(
     {**GAUGE._asdict(), "norm": "pre", "dropout": 0.1, "positions": "none", "variants": {"rotary": {}}}
 )
-_VOCAB_SIZE = 4096
+_VOCAB_SIZE = 7168  # This is a usual choice of the rules. A smaller output layer gives a lower reading.
 _SECONDS = 1.5  # A shorter measurement is thrown off by a single pause of a shared machine.
 
 
@@ -59,12 +59,13 @@ def _training_flops_per_second(kernels: Kernels, dtype: torch.dtype) -> float:
     rates: list[float] = []
     end = time.perf_counter() + _SECONDS
     while len(rates) < 5 or time.perf_counter() < end:
-        sentences = [random.integers(task.vocab_size, size=n).tolist() for n in random.integers(8, 25, size=96)]
+        lengths = random.integers(8, 25, size=GAUGE_TOKENS // 16)
+        sentences = [random.integers(task.vocab_size, size=n).tolist() for n in lengths]
         batch = task.collate(Examples.of(source=sentences, target=sentences))
         start = time.perf_counter()
         model(batch, 0.1)[0].backward()
         rates.append(batch.flops / (time.perf_counter() - start))
-    return statistics.median(rates[1:])
+    return statistics.median(rates[1:])  # A mean would count Python's one long garbage collection after the imports.
 
 
 def _describe(device: torch.device, ranks: int, flops: float, gauged: float, threads: float) -> Hardware:

@@ -40,7 +40,7 @@ SHAPES = (
     Shape(768, 3072, 6, 6, 12),
     Shape(1024, 4096, 6, 6, 16),
 )
-GAUGE = SHAPES[2]  # a CPU's speed is measured by training a model of this shape
+GAUGE, GAUGE_TOKENS = SHAPES[2], 1536  # a CPU's speed is measured by training this shape on batches of this size
 SHAPE_KEYS = tuple(f"model.{name}" for name in Shape._fields)
 DATA_KEYS = ("data.vocab_size", "data.pack_tokens")
 KEYS = (
@@ -56,6 +56,8 @@ _EPOCHS, _MOST_EPOCHS = 40, 100  # the epochs without a time budget, and the upp
 _FEWEST_PAIRS, _FEWEST_TOKENS = 5000, 300_000
 # On a CPU, the weights' update takes as long as the passes over this many tokens for each unit of the width.
 _UPDATE_TOKENS = 2.4
+# Python and dispatch take as long as the passes over this many tokens, however small a batch is.
+_DISPATCH_TOKENS = 280
 # These are the shares of a CPU's time that augmentation and validation add to the steps.
 _AUGMENTATION_TIME, _VALIDATION_TIME = 0.13, 0.05
 
@@ -134,6 +136,7 @@ class Choices:
         batch = self._given.get("train.batch_tokens") or self._within_limits(0.9 * tokens**0.5)
         is_augmented = bool(self._given.get("train.augmentation", self._given["task.name"] == "translation"))
         step = 1 + is_augmented * _AUGMENTATION_TIME + _UPDATE_TOKENS * shape.width / batch
+        step += _DISPATCH_TOKENS * max(0, 1 / batch - 1 / GAUGE_TOKENS)  # The measured speed includes its own share.
         return 1 / (step * (1 + _VALIDATION_TIME))
 
     @property

@@ -1,5 +1,7 @@
 """`experiment=auto`: its rules, and how a run takes and keeps their choices."""
 
+import math
+
 import pytest
 import yaml
 from hypothesis import given
@@ -105,6 +107,16 @@ def test_the_timed_models_speed_is_taken_as_measured_and_a_wider_one_comes_close
 
     assert reached(GAUGE) == pytest.approx(50e9)
     assert reached(SHAPES[0]) < 50e9 < reached(SHAPES[-1]) < flops
+
+
+@pytest.mark.parametrize(("batch", "dispatch"), [(768, 140), (1536, 0), (3072, 0)])
+def test_a_batch_smaller_than_the_timed_one_pays_for_the_dispatch_that_the_timing_spread_out(batch, dispatch):
+    sizes = {"model__width": GAUGE.width, "data__vocab_size": 4000, "train__batch_tokens": batch}
+    _, choices = choose(CAPTIONS, Hardware("", 150e9, 0, gauged=80e9), train__augmentation=0.0, **sizes)
+    source, target = GAUGE.weights
+    token_seconds = 6 * (0.9 * source + target + 4000 * GAUGE.width) / 80e9
+    steps = 600 / 1.05 / (token_seconds * (batch + 2.4 * GAUGE.width + dispatch))
+    assert choices.reasons["optim.warmup_steps"] == f"for about {math.ceil(steps):,} steps"
 
 
 def test_without_a_time_limit_a_cpus_speed_changes_nothing():
