@@ -73,6 +73,7 @@ def run_steps(steps, folder):
     parts = [f"{{\n{step.commands}}} > {shlex.quote(str(log))} 2>&1\n" for step, log in zip(steps, logs, strict=True)]
     env = os.environ | ON_CPU | {"XDG_CACHE_HOME": str(folder / "cache")}
     env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
+    env["OMP_NUM_THREADS"] = "1"  # The pages show the output of runs on one thread.
     env |= {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}  # pip reads that 0 as "do not isolate"
     command = ["bash", "-e", "-o", "pipefail", "-c", "".join(parts)]
     with subprocess.Popen(command, cwd=checkout, env=env, stdin=subprocess.DEVNULL, start_new_session=True) as shell:
