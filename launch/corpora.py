@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 from polyhead.data_pipeline.config import NAMED, PAIRS, Entry
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.inputs import limits, naming, reading
-from polyhead.data_pipeline.inputs.decoding import unicode_encoding
 from polyhead.data_pipeline.inputs.file import File
 from polyhead.data_pipeline.inputs.locate import locate
 from polyhead.data_pipeline.kinds.pairs import PairData
 from polyhead.data_pipeline.text.languages import identify, is_language, primary
 from polyhead.data_pipeline.text.sentences import TAB
+from polyhead.train.scoring.rewrites import BY_TASK
 
 if TYPE_CHECKING:
     from polyhead.data_pipeline.readers.corpus import Corpus
@@ -29,7 +29,7 @@ Name = str | os.PathLike[str] | Mapping[str, Any]  # A text may also be a list o
 Segment = tuple[str, list[str]]  # A segment is a source with its references.
 
 _DEFAULTS = ("en", "de")  # These are the defaults of data.source_lang and data.target_lang.
-_REWRITING = {"rouge": "summarization", "gleu": "grammar_correction", "distinct": "dialogue"}
+_REWRITING = {metric: task for task, metrics in BY_TASK.items() for metric in metrics}
 _FILES_SEARCHED, _HEAD = 20, 1 << 16  # This much of this many files is searched for the languages that they state.
 _VALUE = r"""\s*=\s*["']([\w-]+)["']"""
 _STATED_SIDES = (
@@ -174,7 +174,7 @@ def _as_in_run(entry: Entry, model: Path | None) -> tuple[PairData, Entry] | Non
     model = model.expanduser().absolute()
     for folder in (RunFolder(path) for path in (model, *model.parents[:2]) if (path / RECORD).is_file()):
         with suppress(InputError):
-            if isinstance(data := folder.config().data.in_edition_of(folder._record()["data"]), PairData):
+            if isinstance(data := folder.data_config(folder.config()), PairData):
                 for own in (*data.corpora("test"), *data.corpora("valid")):
                     if all(is_same(getattr(entry, key), getattr(own, key)) for key in ("path", "source", "target")):
                         return data, own
@@ -232,8 +232,7 @@ def _stated(entry: Entry, cache: Path) -> tuple[list[str], list[str], list[str]]
     targets: list[str] = []
     held: list[str] = []
     for file in files[:_FILES_SEARCHED]:
-        head = file.head(_HEAD)
-        text = head.decode(unicode_encoding(head) or "utf-8", "replace").removeprefix("\ufeff")
+        text = formats.start_text(file.head(_HEAD))
         found = [[match[match.lastindex or 0] for match in side.finditer(text)] for side in _STATED_SIDES]
         columns = _COLUMN.findall(text.partition("\n")[0] if text[:1] not in "[{" else text.partition("}")[0])
         by_name = [word for _, word in naming.slots(file.label) if is_language(word)][:1]

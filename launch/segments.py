@@ -22,7 +22,6 @@ from pathlib import Path
 
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.inputs import archives, naming
-from polyhead.data_pipeline.inputs.decoding import unicode_encoding
 from polyhead.data_pipeline.inputs.file import File
 from polyhead.data_pipeline.inputs.reading import NoCorpus, ReadOptions
 from polyhead.data_pipeline.readers import delimited, formats, sgm, table, wmt_xml
@@ -205,8 +204,7 @@ def _sides(corpus: ScoredCorpus) -> tuple[_Side, _Side]:
 
 
 def _start(file: File) -> str:
-    head = file.head(_HEAD)
-    return head.decode(unicode_encoding(head) or "utf-8", "replace").removeprefix("\ufeff")
+    return formats.start_text(file.head(_HEAD))
 
 
 def _is_sgm(file: File) -> bool:

@@ -17,7 +17,7 @@ from polyhead.data_pipeline.errors import InputError
 
 log = logging.getLogger(__name__)
 
-_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 BF16_FROM_WIDTH = 512  # On a CPU that has bf16, `precision=auto` takes it for a model of at least this width.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # parameters of glibc's `mallopt`, from malloc.h
 INSTALL_ADVICE = (
@@ -52,7 +52,7 @@ def training_dtype(precision: str, zero_stage: int, device: torch.device) -> tor
     unless `setup.with_cpu_precision` has settled it before.
     """
     if precision != "auto":
-        return _DTYPES[precision]
+        return DTYPES[precision]
     if device.type == "cpu":
         return torch.float32
     if torch.cuda.is_bf16_supported(including_emulation=False):

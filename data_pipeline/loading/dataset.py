@@ -61,6 +61,12 @@ class Dataset:
         """Check every file of a local folder against its checksum in the manifest."""
         self._verify(self.manifest.checksums())
 
+    def check_vocabulary(self, model: Path, name: str) -> None:
+        """Raise `InputError` unless the model in this folder has the same subwords. `name` names the shards."""
+        # Another release of SentencePiece may learn other subwords from the same text.
+        if load_vocabulary(model, len(self.vocabulary)).pieces() != self.vocabulary.pieces():
+            raise InputError(f"{name} has another vocabulary than {model}. Use the shards made for it.")
+
     def _verify(self, checksums: dict[str, int]) -> None:
         try:
             verify_files(self.folder, checksums)

@@ -8,7 +8,6 @@ import numpy as np
 from pydantic import BaseModel
 
 from polyhead.data_pipeline.inputs.reading import Pair
-from polyhead.data_pipeline.inputs.reading import describe_counts as describe_counts
 from polyhead.data_pipeline.kinds.pairs import PairData
 from polyhead.data_pipeline.readers.corpus import Corpus, PairBlock
 

@@ -19,11 +19,12 @@ from polyhead.data_pipeline.atomic import write_record
 from polyhead.data_pipeline.config import GENERATED, SPLITS
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.examples import Examples
+from polyhead.data_pipeline.inputs.reading import describe_counts
 from polyhead.data_pipeline.kinds.pairs import PairData
 from polyhead.data_pipeline.loading import dataset, order
 from polyhead.data_pipeline.prepare import cleaning, coverage, partitions
 from polyhead.data_pipeline.prepare.builder import ShardBuilder
-from polyhead.data_pipeline.prepare.cleaning import Tally, describe_counts
+from polyhead.data_pipeline.prepare.cleaning import Tally
 from polyhead.data_pipeline.prepare.scatter import scatter
 from polyhead.data_pipeline.prepare.survey import Survey
 from polyhead.data_pipeline.readers.corpus import Corpus

@@ -26,9 +26,9 @@ from polyhead.data_pipeline.atomic import (
 from polyhead.data_pipeline.config import SPLITS, Data, TextData
 from polyhead.data_pipeline.errors import Failure, InputError
 from polyhead.data_pipeline.inputs import remote
+from polyhead.data_pipeline.inputs.reading import describe_counts
 from polyhead.data_pipeline.loading import dataset
 from polyhead.data_pipeline.prepare.builder import ShardBuilder
-from polyhead.data_pipeline.prepare.cleaning import describe_counts
 from polyhead.data_pipeline.prepare.overlap import check_apart
 from polyhead.data_pipeline.prepare.pairs import PairBuilder
 from polyhead.data_pipeline.prepare.streams import StreamBuilder

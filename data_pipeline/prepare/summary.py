@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from polyhead.data_pipeline.prepare.cleaning import describe_counts
+from polyhead.data_pipeline.inputs.reading import describe_counts
 from polyhead.data_pipeline.shards.manifest import Manifest
 
 

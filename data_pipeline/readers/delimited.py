@@ -47,7 +47,7 @@ def read_rows(
     csv.field_size_limit(max(csv.field_size_limit(), limits.LINE))
     blocks = line_blocks(file, reading)
     first = next(blocks, [""])
-    if stated := re.fullmatch(r'"?sep=([^\w"\r])"?\s*', first[0]):  # Excel's own limit hint
+    if stated := re.fullmatch(r'"?sep=([^\w"\r])"?\s*', first[0]):  # Excel's own hint
         separator, first[0] = stated[1], ""
     else:
         separator = separator_of(first)

@@ -46,10 +46,11 @@ def has_known_extension(name: str) -> bool:
 def is_sgm(file: File) -> bool:
     """Return whether one of two aligned files is SGM rather than plain text."""
     is_named = naming.extension(file.label) in (".sgm", ".sgml", ".xml")
-    return is_named or (file.path is not None and sgm.is_sgm(_start(file.head())))
+    return is_named or (file.path is not None and sgm.is_sgm(start_text(file.head())))
 
 
-def _start(head: bytes) -> str:
+def start_text(head: bytes) -> str:
+    """Return the first bytes of a file as text that is good enough to recognise its format by."""
     return head.decode(unicode_encoding(head) or "utf-8", "replace").removeprefix("\ufeff")
 
 
@@ -69,7 +70,7 @@ def reader_of(file: File) -> Reader:
         return mo.read
     if extension in _BY_EXTENSION:
         return _BY_EXTENSION[extension]
-    start = _start(head)
+    start = start_text(head)
     root = _ROOT.match(start)
     if root and root[1] in _BY_ROOT:
         return _BY_ROOT[root[1]]

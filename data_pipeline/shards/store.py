@@ -79,7 +79,7 @@ class Store:
         """Upload a prepared folder. The manifest goes last, so the store is complete once it has one."""
         assert isinstance(self.server, remote.FileSystem)
         record = Manifest.load(folder)
-        names = [*(shard.name for split in record.splits.values() for shard in split.shards), *record.files]
+        names = list(record.checksums())
         with progress("uploading", len(names), "files") as advance:
             for name in [*names, manifest.FILE]:
                 self.server.write(remote.join(self.url, name), folder / name)

@@ -17,6 +17,7 @@ from polyhead.data_pipeline.loading.dataset import Dataset, local_folder
 from polyhead.data_pipeline.prepare.summary import show_facts, summary
 from polyhead.data_pipeline.shards import manifest
 from polyhead.train.storage import checkpoint, model_folder, run_folder
+from polyhead.train.storage.layout import holds_any
 from polyhead.train.task_config import TaskConfig, config_of, task_names
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ def main(arguments: Sequence[str]) -> int:
         _show_data(_data_place(path), options.pairs)
     elif (path / run_folder.RECORD).exists():
         _show_run(path)
-    elif any((path / name).exists() for name in (model_folder.CONFIG, CHECKSUMS)):
+    elif holds_any(path, (model_folder.CONFIG, CHECKSUMS)):
         _verify_model(path)
         print("\n".join(describe_model(path)))
     else:
@@ -105,7 +106,7 @@ def describe_model(folder: Path) -> Iterator[str]:
 
 def _verify_model(folder: Path) -> None:
     """Raise `InputError` if a model or a checkpoint is damaged. One without checksums is loaded instead."""
-    is_checkpoint = any((folder / name).exists() for name in (checkpoint.STATE, checkpoint.MOMENTS))
+    is_checkpoint = holds_any(folder, (checkpoint.STATE, checkpoint.MOMENTS))
     if is_checkpoint or folder.parent.name == "checkpoints":
         checkpoint.read_state(folder, verify=True)
     elif not model_folder.verify_model(folder):
@@ -130,9 +131,7 @@ def _show_run(path: Path) -> None:
     check(path, run.id)
     check(path, partial(_show_results, run))
     final, initial = path / "model", path / run_folder.INITIAL
-    models = [
-        folder for folder in (final, initial) if any((folder / n).exists() for n in (CHECKSUMS, model_folder.WEIGHTS))
-    ]
+    models = [folder for folder in (final, initial) if holds_any(folder, (CHECKSUMS, model_folder.WEIGHTS))]
     for folder in (*saved.values(), *models):
         check(folder, partial(_verify_model, folder))
     if final in models and not (final / CHECKSUMS).exists():

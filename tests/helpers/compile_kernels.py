@@ -50,7 +50,7 @@ def main(capabilities):
     config = load_config(["experiment=wmt14_en_de_big", "data.train=unused"])
     m, vocab_size = config.model.model_copy(update={"encoder_layers": 1, "decoder_layers": 1}), config.data.vocab_size
     kernels = replace(PLAIN, **{name: selection._import(file, name) for name, file in selection._GPU_MODULES.items()})
-    shapes = selection.Shapes(m.width, m.ffn_width, m.heads, *m.head_widths, vocab_size, m.dropout, m.attention_dropout)
+    shapes = selection.Shapes.of(m, vocab_size)
     task = TranslationTask(m, vocab_size)
     batch = task.collate(Examples.of(source=[[5] * 27, [5] * 70], target=[[5] * 30, [5] * 61])).to(META)
     for capability in capabilities:

@@ -41,8 +41,7 @@ def _measure(config: Config, device: torch.device) -> list[float]:
     dtype = training_dtype(config.precision, config.zero.stage, device)
     kernels = PLAIN
     if device.type == "cpu" and config.train.kernels == "fast":
-        sizes = (_MODEL.width, _MODEL.ffn_width, _MODEL.heads, *_MODEL.head_widths, _VOCAB_SIZE)
-        kernels, _ = selection.select(device, dtype, selection.Shapes(*sizes, _MODEL.dropout, _MODEL.attention_dropout))
+        kernels, _ = selection.select(device, dtype, selection.Shapes.of(_MODEL, _VOCAB_SIZE))
     # A CPU's first readings are low.
     flops = max(peak_flops_per_second(device, dtype, kernels.products) for _ in range(4))
     gauged = _training_flops_per_second(kernels, dtype) if device.type == "cpu" and config.train.max_minutes else 0.0

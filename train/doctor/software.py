@@ -33,8 +33,7 @@ def _check_kernels(context: Context) -> dict[str, Any] | None:
     if context.config.train.kernels == "plain":
         return None
     config, vocab_size = sized(context.config)
-    m = config.model
-    shapes = selection.Shapes(m.width, m.ffn_width, m.heads, *m.head_widths, vocab_size, m.dropout, m.attention_dropout)
+    shapes = selection.Shapes.of(config.model, vocab_size)
     log, warnings = logging.getLogger(selection.__name__), BufferingHandler(100)
     log.addHandler(warnings)
     try:

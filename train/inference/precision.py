@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from polyhead.data_pipeline.errors import InputError
+from polyhead.train.devices import DTYPES
 from polyhead.train.search import Decoder
 
 log = logging.getLogger(__name__)
@@ -22,8 +23,6 @@ log = logging.getLogger(__name__)
 Model = TypeVar("Model", bound=nn.Module)
 Result = TypeVar("Result")
 Reader = Callable[[Sequence[int]], Tensor]
-
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 _warned: WeakSet[nn.Module] = WeakSet()
 

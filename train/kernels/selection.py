@@ -49,6 +49,13 @@ class Shapes:
     dropout: float
     attention_dropout: float
 
+    @classmethod
+    def of(cls, model: Any, vocab_size: int) -> "Shapes":
+        """Return the shapes of a `ModelConfig`, a class that this lower layer may not import."""
+        key_width, value_width = model.head_widths
+        sizes = (model.width, model.ffn_width, model.heads, key_width, value_width, vocab_size)
+        return cls(*sizes, model.dropout, model.attention_dropout)
+
 
 def select(device: torch.device, dtype: torch.dtype, shapes: Shapes) -> tuple[Kernels, list[str]]:
     """Return the device's fast kernels that are correct, and the names of those that fell back to their reference."""

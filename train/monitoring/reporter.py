@@ -11,6 +11,7 @@ from polyhead.train.config import Config
 from polyhead.train.monitoring.metrics import MetricsFile
 from polyhead.train.monitoring.tracking import Tracker
 from polyhead.train.storage.checkpoint import TrainerState
+from polyhead.train.storage.history import METRICS
 from polyhead.train.task_config import TaskConfig
 from polyhead.train.tasks.evaluation import Evaluation
 
@@ -28,7 +29,7 @@ class Reporter:
     """Sends each row of metrics to `metrics.jsonl`, W&B and the terminal. Only rank 0 has one."""
 
     def __init__(self, config: Config, run_id: str, state: TrainerState, facts: Mapping[str, Any]) -> None:
-        self._metrics = MetricsFile(config.run.path / "metrics.jsonl", state.step)
+        self._metrics = MetricsFile(config.run.path / METRICS, state.step)
         self.tracker = Tracker(config, run_id, facts)
         self.progress = Progress(config.train.budget_used(state.step, state.seconds), type(config.task))
 

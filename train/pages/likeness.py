@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from polyhead.data_pipeline.config import AUTO, NAMED
+from polyhead.data_pipeline.shards.manifest import VOCABULARY_KEYS
 from polyhead.train.pages.runs import Run
 from polyhead.train.pages.settings import shown
 
 _SIGNATURES = ("signature", "rouge_signature")
-_LEARNT_FROM = ("kind", "train", "vocabulary", "vocab_size", "vocab_kind", "vocab_sample", "vocab_joint")
+_LEARNT_FROM = ("kind", "train", "vocabulary", *VOCABULARY_KEYS)
 
 Facet = list[str]  # A facet has a label for each run, and runs with equal labels are alike in that respect.
 

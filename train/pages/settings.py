@@ -4,11 +4,12 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from polyhead.data_pipeline.shards.manifest import VOCABULARY_KEYS
 from polyhead.train.pages.runs import Run
 
 # These tell runs apart or explain a choice, but say nothing more of the experiment.
 _LEFT_OUT = ("run.dir", "data.dir", "data.cache_dir", "wandb.", "chosen")
-_OF_LEARNING = ("data.vocab_size", "data.vocab_kind", "data.vocab_sample", "data.vocab_joint")
+_OF_LEARNING = tuple(f"data.{key}" for key in VOCABULARY_KEYS)
 
 
 def differences(runs: Sequence[Run]) -> dict[str, list[str]]:

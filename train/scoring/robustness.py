@@ -71,6 +71,7 @@ class Robustness:
         self._translate, self._language = translate, language
         self._sources, self._references = [sources[i] for i in kept], [references[i][0] for i in kept]
         self._clean = translate(self._sources)
+        self._clean_bleu = self._bleu(self._clean, self._references)
         self._lexicon = Lexicon(zip(self._sources, self._clean, strict=True), pieces)
         self._probes = [
             probe for pair in zip(self._sources, self._clean, strict=True) for probe in self._probes_of(*pair)
@@ -79,7 +80,7 @@ class Robustness:
 
     def rows(self, with_glossary: WithGlossary | None = None) -> Iterator[Row]:
         """Yield a row for each kind of input that applies to this test set."""
-        yield Row("clean", len(self._sources), self._bleu(self._clean, self._references))
+        yield Row("clean", len(self._sources), self._clean_bleu)
         random = Random(1)
         for name, change in _invisible_changes(random).items():
             yield from self._changed(name, change, "unchanged", lambda output, clean: output == clean)
@@ -123,7 +124,8 @@ class Robustness:
         )
         checks = {wanted: [is_right(outputs[index], clean[index]) for index in changed]} if wanted else {}
         row = _row(name, inputs, [outputs[index] for index in changed], checks)
-        row.bleu, base = self._bleu(outputs, references), self._bleu(clean, references)
+        row.bleu = self._bleu(outputs, references)
+        base = self._bleu(clean, references) if without_stops else self._clean_bleu
         row.shares = ({"of clean": 100 * row.bleu / base} if base else {}) | row.shares
         yield row
 

@@ -20,7 +20,7 @@ from polyhead.data_pipeline.vocab.vocabulary import load_vocabulary
 from polyhead.train.config import Config, DecodeConfig, flatten
 from polyhead.train.storage import checkpoint
 from polyhead.train.storage.checkpoint import TrainerState
-from polyhead.train.storage.layout import MODEL_FILES
+from polyhead.train.storage.layout import MODEL_FILES, holds_any
 from polyhead.train.storage.model_folder import ModelMetadata, StoredModel, save_metadata, save_model, verify_model
 from polyhead.train.storage.run_folder import RunFolder
 
@@ -93,7 +93,7 @@ class FinalModel:
             self.origin, self.damage = None, damage
 
     def exists(self) -> bool:
-        return any((self.path / name).exists() for name in MODEL_FILES)
+        return holds_any(self.path, MODEL_FILES)
 
     def write(self, config: Config, state: TrainerState) -> Origin:
         """Make the folder hold the model that `config` asks for at the end of training, and return its origin."""

@@ -51,10 +51,8 @@ def _name(device: torch.device) -> str:
 
 def _time(setup: Setup, data: Dataset, ranks: int) -> Times:
     """Time both kernels on this rank. Where ours failed its check, the reference has taken its place."""
-    config, m = setup.config, setup.config.model
-    shapes = selection.Shapes(
-        m.width, m.ffn_width, m.heads, *m.head_widths, len(data.vocabulary), m.dropout, m.attention_dropout
-    )
+    config = setup.config
+    shapes = selection.Shapes.of(config.model, len(data.vocabulary))
 
     def timed(attend: Callable[..., torch.Tensor], lengths: np.ndarray) -> float:
         return attention_race.seconds(attend, lengths, setup.device, setup.dtype, shapes)

@@ -9,9 +9,7 @@ from functools import partial
 from typing import Any
 
 from polyhead.data_pipeline.atomic import Damaged, explained
-from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.loading.dataset import Dataset
-from polyhead.data_pipeline.vocab.vocabulary import load_vocabulary
 from polyhead.train.config import Config
 from polyhead.train.distributed.ranks import Ranks
 from polyhead.train.monitoring.metrics import finite
@@ -79,9 +77,7 @@ def _write_model(config: Config, data: Dataset, state: TrainerState, folder: Run
         # A run that fell back to an older checkpoint may end sooner than it did before.
         further = final.origin.state if final.origin and final.origin.state.step > state.step else state
         source = final.path if final.origin else checkpoint.folder_of(folder.path, state.step)
-        # Another release of SentencePiece may learn other subwords from the same text.
-        if load_vocabulary(source, len(data.vocabulary)).pieces() != data.vocabulary.pieces():
-            raise InputError(f"{config.data.dir} has another vocabulary than {source}. Use the shards made for it.")
+        data.check_vocabulary(source, config.data.dir)
         return final.write(config, further)
 
 

@@ -112,5 +112,7 @@ def _source(config: Config) -> Path:
             if not original.exists():
                 raise
             log.warning("%s Using %s instead.", damage, original)
-    verify_model(found := find_model(original))
+    found = find_model(original)
+    if found == original:  # else it was verified when it was chosen
+        verify_model(found)
     return found

@@ -17,7 +17,6 @@ from polyhead.train.engine.engine import check_precision
 from polyhead.train.inference.options import Options
 from polyhead.train.monitoring.reporter import Reporter
 from polyhead.train.monitoring.tracking import Tracker
-from polyhead.train.storage import history
 from polyhead.train.storage.checkpoint import TrainerState
 from polyhead.train.storage.run_folder import RunFolder
 from polyhead.train.trainer import closing, fine_tuning
@@ -142,7 +141,6 @@ def _start_reporting(trainer: Trainer, folder: RunFolder) -> Reporter:
     if state.step:
         log.info("resuming %s from step %d", folder.path, state.step)
     folder.begin(config, manifest.origin, trainer.engine.deepspeed_config)
-    history.rewind(folder.path / history.METRICS, state.step)
     return Reporter(config, folder.id(), state, {"resolved": facts})
 
 

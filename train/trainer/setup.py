@@ -40,10 +40,7 @@ class Setup:
         self.cost = self.task.cost
         self.kernels, all_fast = PLAIN, False
         if config.train.kernels == "fast":
-            m = config.model
-            shapes = selection.Shapes(
-                m.width, m.ffn_width, m.heads, *m.head_widths, vocab_size or m.width, m.dropout, m.attention_dropout
-            )
+            shapes = selection.Shapes.of(config.model, vocab_size or config.model.width)
             self.kernels, failed = selection.select(device, self.dtype, shapes)
             all_fast = not failed
         # A CUDA graph cannot capture the reference kernels, whose shapes depend on the sentences.

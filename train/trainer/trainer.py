@@ -28,7 +28,6 @@ from polyhead.data_pipeline.loading.order import mix
 from polyhead.data_pipeline.loading.subword_dropout import merge_table, with_subword_dropout
 from polyhead.data_pipeline.robustness.augmentation import Augmenter
 from polyhead.data_pipeline.vocab.sentence_pieces import cores
-from polyhead.data_pipeline.vocab.vocabulary import load_vocabulary
 from polyhead.train.config import Config
 from polyhead.train.devices import peak_flops_per_second, peak_memory, release_host_memory, training_dtype
 from polyhead.train.distributed.ranks import Ranks
@@ -318,9 +317,7 @@ class Trainer:
                 self._weights_with_prior() if self.config.model.output_bias and self.config.data.kind == PAIRS else None
             )
         start = saved if self.state.step else self.config.run.path / fine_tuning.INITIAL
-        # Another release of SentencePiece may learn other subwords from the same text.
-        if load_vocabulary(start, len(self.data.vocabulary)).pieces() != self.data.vocabulary.pieces():
-            raise InputError(f"{self.config.data.dir} has another vocabulary than {start}. Use the shards made for it.")
+        self.data.check_vocabulary(start, self.config.data.dir)
         return load_tensors(start / WEIGHTS) if self.state.step else fine_tuning.initial_weights(self.setup, start)
 
     def _weights_with_prior(self) -> dict[str, Tensor]:

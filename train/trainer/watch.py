@@ -17,7 +17,6 @@ from polyhead.train.distributed.ranks import Ranks
 from polyhead.train.inference.precision import placed
 from polyhead.train.monitoring.metrics import MetricsFile
 from polyhead.train.monitoring.tracking import Tracker
-from polyhead.train.storage import history
 from polyhead.train.storage.layout import WEIGHTS, checkpoint_folders
 from polyhead.train.storage.model_folder import ModelMetadata, load_tensors, verify_model
 from polyhead.train.storage.run_folder import RECORD, WATCHED, RunFolder
@@ -67,8 +66,8 @@ class _Scorer:
         self._ranks = Ranks()
         cleanup.callback(self._ranks.close)
         self._ranks.check_devices()
-        self.scored = set(history.rewind(folder.path / WATCHED, math.inf))
         self._file = MetricsFile(folder.path / WATCHED, math.inf)
+        self.scored = set(self._file.steps)
         self._damaged: set[tuple[int, int]] = set()  # by step and time, since training may write a step again
         self._tracker = Tracker(config, folder.id(), {"beam": self._beam}, job="watch")
         cleanup.callback(self._tracker.close, 0)

@@ -1,7 +1,6 @@
 """`--engine ctranslate2` against torch's engine, and its cache of converted models."""
 
 import json
-import logging
 import random
 import sys
 
@@ -23,19 +22,6 @@ from polyhead.train.inference.ct2 import shortlist
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return tmp_path / "cache" / "polyhead" / "ctranslate2"
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return learner.learnt(tmp_path_factory.mktemp("model"))
-
-
-@pytest.fixture
-def warnings(monkeypatch):
-    seen, handler = [], logging.Handler(logging.WARNING)
-    handler.emit = lambda record: seen.append(record.getMessage())
-    monkeypatch.setattr(logging.getLogger("polyhead"), "handlers", [handler])
-    return seen
 
 
 def fast(folder, precision="fp32", **more):

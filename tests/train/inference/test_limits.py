@@ -2,7 +2,6 @@
 
 import math
 
-import learner
 import pytest
 from learner import SOURCES
 from support import ROOT
@@ -10,23 +9,12 @@ from texts import run, untrained
 
 from polyhead.data_pipeline.errors import InputError
 from polyhead.launch.cli import main
-from polyhead.train import Translator
 from polyhead.train.inference import limits
 from polyhead.train.inference.lines import Line
 from polyhead.train.inference.text_to_text import TextToText
 from polyhead.train.models.seq2seq import Seq2Seq
 
 TOO_LONG = "a cat " * 200_000
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return learner.learnt(tmp_path_factory.mktemp("model"))
-
-
-@pytest.fixture(scope="module")
-def translator(folder):
-    return Translator.load(folder, device="cpu")
 
 
 @pytest.fixture

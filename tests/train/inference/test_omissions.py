@@ -1,10 +1,8 @@
 """No text of a line goes missing in silence, and what remains is joined as its language joins sentences."""
 
-import logging
 from functools import partial
 from itertools import product
 
-import learner
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -30,16 +28,8 @@ STORY = {
 
 
 @pytest.fixture(scope="module")
-def translator(tmp_path_factory):
-    return TextToText.load([learner.learnt(tmp_path_factory.mktemp("model"))], "cpu")
-
-
-@pytest.fixture
-def logged(monkeypatch):
-    seen, handler = [], logging.Handler(logging.WARNING)
-    handler.emit = lambda record: seen.append(record.getMessage())
-    monkeypatch.setattr(logging.getLogger("polyhead"), "handlers", [handler])
-    return seen
+def translator(folder):
+    return TextToText.load([folder], "cpu")
 
 
 def answer(translator, text, **options):
@@ -80,12 +70,12 @@ def test_one_empty_sentence_of_many_is_warned_of(translator, monkeypatch, option
 
 
 @pytest.mark.parametrize("task", ["summarization", "dialogue"])
-def test_a_short_summary_is_fine_but_a_truncated_source_is_warned_of_in_scoring_too(tmp_path, logged, task):
+def test_a_short_summary_is_fine_but_a_truncated_source_is_warned_of_in_scoring_too(tmp_path, warnings, task):
     model = TextToText.load([untrained(tmp_path / "model", task, max_source_length=60)], "cpu")
     short, long = " ".join(SOURCES[:3]), " ".join(SOURCES[:30])
     assert not answer(model, short).warnings and "was cut" in answer(model, long).warnings[0]
     assert max(model.scores([(short, "A dog."), (long, "A dog.")], model.options())) < 0
-    assert logged == ["line 2 was scored on a source cut to the model's 60 tokens"]
+    assert warnings == ["line 2 was scored on a source cut to the model's 60 tokens"]
 
 
 def test_a_chat_says_once_that_it_forgets_and_always_when_it_cuts_what_was_just_said(tmp_path, capsys, monkeypatch):
@@ -96,10 +86,10 @@ def test_a_chat_says_once_that_it_forgets_and_always_when_it_cuts_what_was_just_
     assert said[1].startswith("line 7 has a last turn that was cut") and said[2].startswith("line 8")
 
 
-def test_a_frequent_warning_does_not_hide_a_rare_one(logged):
+def test_a_frequent_warning_does_not_hide_a_rare_one(warnings):
     answers = [Answer(Line(n, ""), [], [f"has {n * 100:,} tokens"]) for n in range(1, 31)]
     list(log_warnings([*answers, Answer(Line(31, ""), [], ["is empty"])]))
-    assert logged[20:] == ["line 31 is empty", "10 more lines had warnings"]
+    assert warnings[20:] == ["line 31 is empty", "10 more lines had warnings"]
 
 
 @pytest.mark.parametrize(

@@ -36,11 +36,6 @@ MARKUP = st.recursive(
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return learner.learnt(tmp_path_factory.mktemp("model"))
-
-
-@pytest.fixture(scope="module")
 def stored(folder):
     return StoredModel.load(folder)
 

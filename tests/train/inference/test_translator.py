@@ -1,7 +1,6 @@
 """`Translator`, on a model that has learnt the generated corpus."""
 
 import json
-import logging
 import math
 import re
 import shutil
@@ -25,24 +24,6 @@ from polyhead.train import Translator
 from polyhead.train.inference.batching import parallel_map
 from polyhead.train.storage.model_folder import StoredModel
 from polyhead.train.tasks.translation import TranslationTask
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return learner.learnt(tmp_path_factory.mktemp("model"))
-
-
-@pytest.fixture(scope="module")
-def translator(folder):
-    return Translator.load(folder, device="cpu")
-
-
-@pytest.fixture
-def warnings(monkeypatch):
-    seen, handler = [], logging.Handler(logging.WARNING)
-    handler.emit = lambda record: seen.append(record.getMessage())
-    monkeypatch.setattr(logging.getLogger("polyhead"), "handlers", [handler])
-    return seen
 
 
 def pieces(text):
