@@ -101,7 +101,9 @@ class Evaluator:
         model.check([Line(*line) for line in enumerate(sources, 1)], self._search)
 
         def translate(texts: list[str], glossary: dict[str, str] | None = None) -> list[str]:
-            options = model.options(**self._given_search, glossary=glossary)
+            options = (
+                self._search if glossary is None else model.options(**{**self._given_search, "glossary": glossary})
+            )
             answers = model.answers([Line(*line) for line in enumerate(texts, 1)], options)
             return [answer.translations[0].text for answer in answers]
 

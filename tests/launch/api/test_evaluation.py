@@ -38,6 +38,15 @@ def test_a_model_gets_the_scores_of_the_command(capsys):
     assert evaluate(model, source=source, reference=reference, beam=2) == json.loads(capsys.readouterr().out)
 
 
+def test_robustness_is_measured_with_the_given_glossary():
+    sources, references = ((STORED / f"valid.{side}").read_text("utf-8").splitlines()[:4] for side in ("en", "de"))
+    given = {"source": sources, "reference": references, "beam": 1, "robustness": True}
+    glossary = {source.split()[1]: "Ziege" for source in sources}
+    plain, changed = (evaluate(STORED / "finished", **given, **more) for more in ({}, {"glossary": glossary}))
+    assert changed["robustness"][0]["input"] == "clean"
+    assert changed["robustness"][0]["bleu"] < plain["robustness"][0]["bleu"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
