@@ -36,6 +36,7 @@ from polyhead.data_pipeline.shards import manifest
 from polyhead.data_pipeline.shards.manifest import VOCABULARY_KEYS, Manifest, origin_differences
 from polyhead.data_pipeline.shards.store import Store
 from polyhead.data_pipeline.vocab import Vocabulary
+from polyhead.data_pipeline.vocab.vocabulary import vocabulary_folder
 
 log = logging.getLogger(__name__)
 
@@ -242,8 +243,7 @@ def given_vocabulary(config: Data) -> Vocabulary | None:
     path = Path(named).expanduser()
     with explained(f"read {path}"):
         vocabulary = Vocabulary.find(path)
-        folders = (path, path / "model", path / "data", *sorted(path.glob("checkpoints/step-*")))
-        if folder := next((f for f in folders if any((f / name).exists() for name in vocab.FILES)), None):
+        if folder := vocabulary_folder(path):
             listed = (read_checksums(folder) or {"files": {}})["files"]
             with suppress(OtherFormat):
                 listed = Manifest.load(folder).files if (folder / manifest.FILE).exists() else listed

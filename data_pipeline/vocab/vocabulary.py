@@ -65,9 +65,8 @@ class Vocabulary:
     @classmethod
     def find(cls, path: Path) -> "Vocabulary":
         """Load a vocabulary from a SentencePiece model's file, or from the folder of a model, a run or shards."""
-        for folder in (path, path / "model", path / "data", *sorted(path.glob("checkpoints/step-*"))):
-            if (folder / FILE).exists() or (folder / TABLE).exists():
-                return cls.load(folder)
+        if folder := vocabulary_folder(path):
+            return cls.load(folder)
         if path.name == tokenizer_json.FILE or (path / tokenizer_json.FILE).exists():
             raise InputError(f"data.vocabulary={path} is Hugging Face's. Name what polyhead import makes of its model.")
         if not path.is_file():
@@ -154,6 +153,12 @@ class NoVocabulary(Vocabulary):
 
     def save(self, folder: Path) -> None:
         pass
+
+
+def vocabulary_folder(path: Path) -> Path | None:
+    """Return the folder that holds the vocabulary of a model, a run or shards, or None if there is none."""
+    folders = (path, path / "model", path / "data", *sorted(path.glob("checkpoints/step-*")))
+    return next((folder for folder in folders if (folder / FILE).exists() or (folder / TABLE).exists()), None)
 
 
 def load_vocabulary(folder: Path, size: int) -> Vocabulary:

@@ -67,6 +67,14 @@ def test_a_vocabulary_that_is_taken_from_a_model_or_from_shards_is_verified(mode
             given_vocabulary(load_config([f"data.vocabulary={folder}"]).data)
 
 
+def test_a_stray_file_in_a_run_does_not_hide_the_damage_of_its_models_vocabulary(model, tmp_path):
+    file = shutil.copytree(model, tmp_path / "stray/model") / "sentencepiece.model"
+    file.write_bytes(file.read_bytes().replace("▁the".encode(), "▁thq".encode()))
+    (tmp_path / "stray/tokenizer.json").write_text("{}")
+    with pytest.raises(InputError, match="sentencepiece.model is missing or damaged"):
+        given_vocabulary(load_config([f"data.vocabulary={tmp_path / 'stray'}"]).data)
+
+
 def test_a_released_checkpoint_is_verified_and_its_settings_may_be_edited(tmp_path):
     folder = shutil.copytree(RELEASED / "finished/checkpoints/step-600", tmp_path / "step-600")
     edit(folder, "decode", beam=7)
