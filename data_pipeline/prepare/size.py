@@ -42,6 +42,7 @@ class CorpusSize:
     alphabet: int = 0  # This many distinct characters make up nearly all the text. It is 0 if shards were measured.
     vocab_size: int = 0  # It is 0 unless shards were measured.
     made_with: dict[str, Any] = field(default_factory=dict)  # These are the shards' settings, if any were measured.
+    valid_tokens: int = 0  # This counts the validation set's target tokens. It is 0 unless shards were measured.
 
 
 def measure(config: PairData, *, download: bool) -> CorpusSize | None:
@@ -54,7 +55,8 @@ def measure(config: PairData, *, download: bool) -> CorpusSize | None:
         stored = manifest.Manifest.load(folder)
         train = stored.splits["train"]
         source, target = (train.tokens.get(side, train.pairs) for side in ("source", "target"))
-        return CorpusSize(train.pairs, source, target, vocab_size=stored.vocab_size, made_with=stored.origin)
+        valid = stored.splits["valid"].tokens.get("target", 0) if "valid" in stored.splits else 0
+        return CorpusSize(train.pairs, source, target, 0, stored.vocab_size, stored.origin, valid)
     if not download and config.not_downloaded():
         return None
     reading.log.disabled = True  # Preparation logs the same notes on the text, so they would show twice.

@@ -188,9 +188,9 @@ def blocks_of(part: Part) -> Iterator[PairBlock]:
     pairs, first, size = part.read(), 0, 0
     texts: list[bytes] = []
     while handful := list(map(str.strip, chain.from_iterable(islice(pairs, _HANDFUL)))):
-        joined = _joined(handful, part.name, first + len(texts) // 2)
-        texts += joined.split(b"\n")
-        size += len(joined)
+        encoded, length = _encoded(handful, part.name, first + len(texts) // 2)
+        texts += encoded
+        size += length
         if len(texts) >= 2 * BLOCK_PAIRS or size >= _BLOCK_BYTES:
             yield PairBlock(part.name, first, texts)
             first, texts, size = first + len(texts) // 2, [], 0
@@ -198,20 +198,21 @@ def blocks_of(part: Part) -> Iterator[PairBlock]:
         yield PairBlock(part.name, first, texts)
 
 
-def _joined(texts: list[str], name: str, first: int) -> bytes:
-    """Return the texts as UTF-8, one a line, with the line feeds inside a text replaced by spaces."""
+def _encoded(texts: list[str], name: str, first: int) -> tuple[list[bytes], int]:
+    """Return the texts as UTF-8 with spaces for their line feeds, and the bytes that they take as lines of a file."""
     try:
-        joined = "\n".join(texts).encode()
+        encoded = list(map(str.encode, texts))
     except UnicodeEncodeError as error:
         number = first + next(i for i, text in enumerate(texts) if error.object[error.start] in text) // 2 + 1
         raise InputError(f"{name}, pair {number:,} holds bytes or half a character that are no Unicode text.") from None
+    joined = b" ".join(encoded)
     if len(joined) > limits.LINE and len(longest := max(texts, key=len)) > limits.LINE:
         raise limits.exceeded(
             f"{name}, pair {first + texts.index(longest) // 2 + 1:,}", "a side", limits.LINE, "characters"
         )
-    if joined.count(b"\n") >= len(texts):
-        return "\n".join(map(_on_one_line, texts)).encode()
-    return joined
+    if b"\n" in joined:
+        return _encoded(list(map(_on_one_line, texts)), name, first)
+    return encoded, len(joined)
 
 
 def _on_one_line(text: str) -> str:

@@ -2,6 +2,7 @@
 
 import statistics
 import time
+import timeit
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ _MODEL = ModelConfig.model_validate(
     {**GAUGE._asdict(), "norm": "pre", "dropout": 0.1, "positions": "none", "variants": {"rotary": {}}}
 )
 _VOCAB_SIZE = 7168  # This is a usual choice of the rules. A smaller output layer gives a lower reading.
+_CALLS = 100_000
 _SECONDS = 1.5  # A shorter measurement is thrown off by a single pause of a shared machine.
 
 
@@ -32,12 +34,12 @@ def planned(config: Config, gpu_name: str | None, ranks: int) -> Hardware:
     if gpu_name:
         return Hardware(f"{ranks} x {gpu_name}", ranks * GPUS[gpu_name].flops, ranks)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    flops, *rest = _measure(config, device)
-    return _describe(device, ranks, flops * (ranks if device.type == "cuda" else 1), *rest)
+    flops, gauged, threads, calls = _measure(config, device)
+    return _describe(device, ranks, flops * (ranks if device.type == "cuda" else 1), gauged, threads, calls * ranks)
 
 
 def _measure(config: Config, device: torch.device) -> list[float]:
-    """Return this rank's peak FLOP/s, its FLOP/s in training `GAUGE` (0 if not timed), and its number of threads."""
+    """Return this rank's peak FLOP/s, its FLOP/s in training `GAUGE` (or 0), its threads, and Python's speed."""
     dtype = training_dtype(config.precision, config.zero.stage, device)
     kernels = PLAIN
     if device.type == "cpu" and config.train.kernels == "fast":
@@ -45,7 +47,8 @@ def _measure(config: Config, device: torch.device) -> list[float]:
     # A CPU's first readings are low.
     flops = max(peak_flops_per_second(device, dtype, kernels.products) for _ in range(4))
     gauged = _training_flops_per_second(kernels, dtype) if device.type == "cpu" and config.train.max_minutes else 0.0
-    return [flops, gauged, torch.get_num_threads()]
+    calls = _CALLS / statistics.median(timeit.repeat(lambda: "a b".split(" "), number=_CALLS, repeat=5))  # noqa: SIM905
+    return [flops, gauged, torch.get_num_threads(), calls]
 
 
 def _training_flops_per_second(kernels: Kernels, dtype: torch.dtype) -> float:
@@ -67,8 +70,8 @@ def _training_flops_per_second(kernels: Kernels, dtype: torch.dtype) -> float:
     return statistics.median(rates[1:])  # A mean would count Python's one long garbage collection after the imports.
 
 
-def _describe(device: torch.device, ranks: int, flops: float, gauged: float, threads: float) -> Hardware:
+def _describe(device: torch.device, ranks: int, flops: float, gauged: float, threads: float, calls: float) -> Hardware:
     if device.type == "cuda":
         return Hardware(f"{ranks} x {torch.cuda.get_device_name(device)}", flops, ranks)
     name = f"{threads:.0f} CPU thread{'s' * (threads > 1)} of {flops / 1e9:,.0f} GFLOP/s in all"
-    return Hardware(name, flops, 0, gauged)
+    return Hardware(name, flops, 0, gauged, calls)

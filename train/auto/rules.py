@@ -58,8 +58,11 @@ _FEWEST_PAIRS, _FEWEST_TOKENS = 5000, 300_000
 _UPDATE_TOKENS = 2.4
 # Python and dispatch take as long as the passes over this many tokens, however small a batch is.
 _DISPATCH_TOKENS = 280
-# These are the shares of a CPU's time that augmentation and validation add to the steps.
-_AUGMENTATION_TIME, _VALIDATION_TIME = 0.13, 0.05
+# Augmentation lengthens the sentences by this share. Its own work takes this many calls of Python for a target token.
+_AUGMENTATION_GROWTH, _AUGMENTATION_CALLS = 0.1, 120
+# Validating on a target token takes as long as the passes over this many, and this many calls of Python besides.
+_VALIDATION_TOKENS, _VALIDATION_CALLS = 2, 600
+_USUAL_VALIDATION = 1000  # pairs
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,7 @@ class Hardware:
     flops: float  # the FLOP/s of large matrix products, summed over the ranks
     gpus: int
     gauged: float = 0.0  # the FLOP/s of all ranks in the passes of `GAUGE`, if that was measured
+    calls: float = math.inf  # the calls of a small Python function that all ranks make in a second, if measured
 
     def tokens_a_second(self, shape: Shape, vocab_size: int, sources_a_target: float) -> float:
         """Estimate the passes' target tokens per second, given the corpus's source tokens per target token.
@@ -124,20 +128,26 @@ class Choices:
             tokens, ratio = math.inf, corpus.source_tokens / corpus.target_tokens
             for _ in range(4):  # the vocabulary, the batch size and the speed depend on each other
                 vocab_size = corpus.vocab_size or self._given.get("data.vocab_size") or self._vocabulary(tokens)[0]
-                seconds = 60 * minutes * self._share_of_passes(shape, tokens)
-                tokens = seconds * self._hardware.tokens_a_second(shape, vocab_size, ratio)
+                passes = 1 / self._hardware.tokens_a_second(shape, vocab_size, ratio)
+                tokens = 60 * minutes / self._token_seconds(shape, tokens, passes, 1 / self._hardware.calls)
             limits.append(tokens)
         return max(1.0, min(limits, default=_MOST_EPOCHS * float(corpus.target_tokens)))
 
-    def _share_of_passes(self, shape: Shape, tokens: float) -> float:
-        """Estimate the share of a run's time that goes into the passes over the corpus's own tokens."""
+    def _token_seconds(self, shape: Shape, tokens: float, passes: float, call: float) -> float:
+        """Estimate the time for each target token of a run of `tokens`, from that of its `passes` and of a `call`."""
         if self._hardware and self._hardware.gpus:  # A GPU's speed was measured on whole steps.
-            return 1.0
+            return passes
         batch = self._given.get("train.batch_tokens") or self._within_limits(0.9 * tokens**0.5)
-        is_augmented = bool(self._given.get("train.augmentation", self._given["task.name"] == "translation"))
-        step = 1 + is_augmented * _AUGMENTATION_TIME + _UPDATE_TOKENS * shape.width / batch
-        step += _DISPATCH_TOKENS * max(0, 1 / batch - 1 / GAUGE_TOKENS)  # The measured speed includes its own share.
-        return 1 / (step * (1 + _VALIDATION_TIME))
+        seconds = passes * (1 + _UPDATE_TOKENS * shape.width / batch)
+        seconds += passes * _DISPATCH_TOKENS * max(0, 1 / batch - 1 / GAUGE_TOKENS)  # The timing includes its share.
+        if self._given.get("train.augmentation", self._given["task.name"] == "translation"):
+            seconds += passes * _AUGMENTATION_GROWTH + call * _AUGMENTATION_CALLS
+        corpus, steps = self._corpus, min(tokens / batch, 1e9)
+        every = self._given.get("eval.every_steps", _validation_interval(steps))
+        validated = corpus.valid_tokens or _USUAL_VALIDATION * corpus.target_tokens / corpus.pairs
+        # The validation after the last step is outside the budget, so on average half an interval goes without one.
+        share = max(0.0, 1 / every - 0.5 / steps) * validated / batch if every else 0.0
+        return seconds + share * (passes * _VALIDATION_TOKENS + call * _VALIDATION_CALLS)
 
     @property
     def _epochs(self) -> int:
@@ -213,7 +223,7 @@ class Choices:
             lr, reason = lr / 4, f"a quarter of that {reason}, as this is not Muon with pre-norm"
         self._choose("optim.lr", float(f"{lr:.2g}"), reason)
         self._choose("optim.warmup_steps", min(4000, math.ceil(0.06 * steps)), f"for about {steps:,} steps")
-        self._choose("eval.every_steps", min(5000, max(500, 100 * round(steps / 400))), "so that it takes little time")
+        self._choose("eval.every_steps", _validation_interval(steps), "so that it takes little time")
 
     def _warn(self, shape: Shape, tokens: float) -> None:
         """Add a warning if the corpus or the budget is too small, or the rules are untried for this run."""
@@ -231,6 +241,10 @@ class Choices:
         if self._hardware and (self._hardware.gpus or shape.width > _WIDEST_TRIED):
             tried = f"on CPUs, up to a width of {_WIDEST_TRIED}"
             self.warnings.append(f"these choices are untried: the rules were tried only {tried}.")
+
+
+def _validation_interval(steps: float) -> int:
+    return min(5000, max(500, 100 * round(steps / 400)))
 
 
 def _count(number: float) -> str:

@@ -1,6 +1,7 @@
 """`experiment=auto`: its rules, and how a run takes and keeps their choices."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import yaml
@@ -112,11 +113,22 @@ def test_the_timed_models_speed_is_taken_as_measured_and_a_wider_one_comes_close
 @pytest.mark.parametrize(("batch", "dispatch"), [(768, 140), (1536, 0), (3072, 0)])
 def test_a_batch_smaller_than_the_timed_one_pays_for_the_dispatch_that_the_timing_spread_out(batch, dispatch):
     sizes = {"model__width": GAUGE.width, "data__vocab_size": 4000, "train__batch_tokens": batch}
-    _, choices = choose(CAPTIONS, Hardware("", 150e9, 0, gauged=80e9), train__augmentation=0.0, **sizes)
+    hardware = Hardware("", 150e9, 0, gauged=80e9)
+    _, choices = choose(CAPTIONS, hardware, train__augmentation=0.0, eval__every_steps=0, **sizes)
     source, target = GAUGE.weights
     token_seconds = 6 * (0.9 * source + target + 4000 * GAUGE.width) / 80e9
-    steps = 600 / 1.05 / (token_seconds * (batch + 2.4 * GAUGE.width + dispatch))
+    steps = 600 / (token_seconds * (batch + 2.4 * GAUGE.width + dispatch))
     assert choices.reasons["optim.warmup_steps"] == f"for about {math.ceil(steps):,} steps"
+
+
+def test_augmentation_and_validation_cost_more_steps_with_a_slow_python_or_a_large_validation_set():
+    def steps(calls, valid_tokens, augmentation):
+        corpus, hardware = replace(CAPTIONS, valid_tokens=valid_tokens), Hardware("", 150e9, 0, 80e9, calls)
+        sizes = {"model__width": 128, "data__vocab_size": 4000, "train__batch_tokens": 2048}
+        _, choices = choose(corpus, hardware, train__augmentation=augmentation, **sizes)
+        return int(choices.reasons["optim.warmup_steps"].split()[2].replace(",", ""))
+
+    assert steps(1e7, 10_000, 0.0) > steps(1e7, 10_000, 1.0) > steps(2e6, 10_000, 1.0) > steps(2e6, 100_000, 1.0)
 
 
 def test_without_a_time_limit_a_cpus_speed_changes_nothing():

@@ -1,6 +1,7 @@
 """The model against torch's own Transformer layers and the paper's formulas."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from polyhead.train.engine import cuda_graphs
 from polyhead.train.kernels import PLAIN, PORTABLE
 from polyhead.train.models.cost import Cost
 from polyhead.train.models.seq2seq import Seq2Seq
+from polyhead.train.monitoring import metrics
 from polyhead.train.nn.cache import Cache
 from polyhead.train.nn.config import ModelConfig
 from polyhead.train.nn.positions import sinusoids
@@ -144,6 +146,23 @@ def test_flops_are_those_that_torch_counts():
         model(batch, 0.1)[0].backward()
     masked = 6 * 4 * (6 + 10) * 2 * 2 * n * (n - 1) / 2  # torch also counts the future that the mask hides
     assert batch.flops == counter.get_total_flops() - masked
+
+
+def test_the_logged_mfu_of_transformer_base_is_that_of_a_count_by_hand(monkeypatch):
+    d, ffn, vocab, layers, sources, targets = 512, 2048, 37_000, 6, 30, 20
+    encoder = sources * (4 * d * d + 2 * d * ffn) + 2 * d * sources**2
+    self_attention = targets * 4 * d * d + 2 * d * targets * (targets + 1) / 2
+    cross_attention = (targets + sources) * 2 * d * d + 2 * d * targets * sources
+    decoder = self_attention + cross_attention + targets * 2 * d * ffn
+    # A multiply-add is two FLOPs, and the backward pass takes twice the forward pass's.
+    by_hand = 100 * 6 * (layers * (encoder + decoder) + targets * d * vocab)
+
+    shape = ModelConfig(encoder_layers=layers, decoder_layers=layers, width=d, ffn_width=ffn, heads=8)
+    batch = TranslationTask(shape, vocab).synthetic(100, sources, targets)
+    monkeypatch.setattr(metrics, "time", SimpleNamespace(perf_counter=iter([0.0, 4.0, 4.0]).__next__))
+    speed = metrics.Speedometer(peak_flops=1e12)
+    speed.add(batch.count, batch.flops, 0.0)
+    assert speed.read()["perf/mfu"] == pytest.approx(by_hand / 4 / 1e12)
 
 
 def test_neighbouring_positions_stay_distinct_in_bf16():

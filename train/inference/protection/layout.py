@@ -87,6 +87,8 @@ def _boundaries(text: str, items: Items, language: str) -> Iterator[int]:
 
 def _overflows(text: str, start: int, end: int, items: Items) -> Iterator[int]:
     """Yield the offsets at which to cut a sentence that has more items than marks, or is too large to be aligned."""
+    if not len(items) and end - start <= _LONGEST:
+        return
     words = pairs = 0
     for found in _STAND_IN_OR_WORD.finditer(text, start, end):
         kind = items[found[0]].kind if STAND_IN.match(found[0]) else None
