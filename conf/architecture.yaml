@@ -10,6 +10,9 @@ max_positions: 512
 scale_embeddings: true
 embedding_norm: false
 output_bias: false
+biases: true
+tied_embeddings: all
+scale_output: false
 dropout: 0.1
 attention_dropout: 0.0
 activation_dropout: 0.0

@@ -34,6 +34,8 @@ train:
   max_minutes: null
   init: xavier
   init_from: null
+  freeze: []
+  lora_rank: 0
   label_smoothing: 0.1
   subword_dropout: 0.0
   augmentation: 0.0
@@ -69,6 +71,7 @@ eval:
   metric: bleu
   patience: null
   precision: fp32
+  at_start: true
 
 checkpoint:
   every_steps: 1000

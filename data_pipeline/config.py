@@ -13,6 +13,7 @@ from polyhead.data_pipeline.imports import modules_in
 GENERATED, AUTO, PAIRS = "generated", "auto", "pairs"
 NAMED = (GENERATED, "multi30k", "wmt14_en_de", "wmt14_en_fr")
 SPLITS = ("train", "valid", "test")
+GENERAL = "general"  # Pairs may have this further set, on which a fine-tuned model is watched for forgetting.
 # This numbers the rules of reading and cleaning. It rises when the same files come to give other shards, and an origin
 # that lacks it is of the first edition. `inputs/first_edition.py` says what depends on it.
 EDITION = 2
@@ -65,6 +66,7 @@ class Data(Section):
     """
 
     unit: ClassVar[str] = "examples"  # Messages call the examples by this word.
+    splits: ClassVar[tuple[str, ...]] = SPLITS
     counted: ClassVar[str] = "tokens"  # `train.batch_tokens` counts the tokens of this field.
     builder: ClassVar[Literal["pairs", "streams"]] = "streams"  # This module of `prepare/` writes the shards.
     # These keys say where files are or how to read them. `settings` leaves them out, because the digests of the splits
@@ -102,7 +104,8 @@ class Data(Section):
             return [e.model_copy(update={"weight": None}) for e in self.corpora("train") if e.path in NAMED]
         names = [] if named is None else named if isinstance(named, list) else [named]
         entries = [Entry(path=name) if isinstance(name, str) else name for name in names]
-        shared = self.model_dump(include={"source_lang", "target_lang", "columns", *_FileFormat.model_fields})
+        languages = () if getattr(self, "directions", None) else ("source_lang", "target_lang")
+        shared = self.model_dump(include={*languages, "columns", *_FileFormat.model_fields})
         return [entry.model_copy(update=shared | entry.model_dump(exclude_none=True)) for entry in entries]
 
     def settings(self) -> dict[str, Any]:

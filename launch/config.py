@@ -30,11 +30,11 @@ from polyhead.train.task_config import config_of, task_names
 # The values of these keys are taken literally. Hydra's grammar would refuse `=`, `,` and non-ASCII characters, and
 # would read `2024` as a number.
 _TEXT_KEYS = re.compile(
-    r"\+*(run\.dir|data\.(dir|cache_dir|vocabulary|encoding|field|train|valid|test|\w+_lang)"
+    r"\+*(run\.dir|data\.(dir|cache_dir|vocabulary|encoding|field|train|valid|test|general|\w+_lang)"
     r"|wandb\.(project|entity|name|group)"
     r"|train\.init_from|slurm\.(container|python|partition|prepare_partition|account|qos|time))"
 )
-_NESTED_KEYS = re.compile(r"\+*data\.(train|valid|test|columns)")
+_NESTED_KEYS = re.compile(r"\+*data\.(train|valid|test|general|columns|directions|related)")
 _NESTED_TEXT = re.compile(r"(?P<text>(?:\$\{[^{}]*\}|\{\d+\.\.\d+\}|[^\[\]{},])+)")
 _NESTED_TOKEN = re.compile(
     rf"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|(?P<key>\w+\s*:)|[\[\]{{}},\s]|{_NESTED_TEXT.pattern}"""

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from polyhead.data_pipeline.config import NAMED, PAIRS, Entry
+from polyhead.data_pipeline.directions import closest, stated
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.inputs import limits, naming, reading
 from polyhead.data_pipeline.inputs.file import File
@@ -135,7 +136,7 @@ class ScoredCorpus:
 
     def _open(self, data: PairData, entry: Entry) -> tuple[PairData, "Corpus"]:
         source, target = (
-            getattr(entry, key) or getattr(self._context.metadata, key, None) or None
+            getattr(entry, key) or stated(getattr(self._context.metadata, key, None))
             for key in ("source_lang", "target_lang")
         )
         is_known = bool(target)
@@ -143,9 +144,20 @@ class ScoredCorpus:
             source = target = source or target or _DEFAULTS[0]
         elif not (source and target):
             source, target, is_known = _languages(entry, data.cache, source, target, self._outputs)
+        if data.kind == PAIRS and not entry.tag and (metadata := self._context.metadata) and metadata.directions:
+            _check_direction(metadata, entry, source, target)
         self.language = self.language or (target if is_known else None)
         entry = entry.model_copy(update={"source_lang": source, "target_lang": target})
         return data, data.corpus(entry, "test")
+
+
+def _check_direction(metadata: Any, entry: Entry, source: str, target: str) -> None:
+    """Refuse a corpus that a multilingual model would translate in another direction than it is read in."""
+    sides = zip((source, target), (metadata.source_lang, metadata.target_lang), strict=True)
+    if any(stated(own) and not closest(read, [own]) for read, own in sides):
+        raise InputError(
+            f"{entry.path or entry.source} is from {source} to {target}. Give --from {source} --to {target}."
+        )
 
 
 def _in_hydras_notation(value: Any) -> str:

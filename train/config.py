@@ -138,6 +138,8 @@ class TrainConfig(Section):
     max_minutes: PositiveFloat | None
     init: Literal["xavier", "identity"] = "xavier"
     init_from: Text | None
+    freeze: list[Text] = []
+    lora_rank: NonNegativeInt = 0
     label_smoothing: Rate
     subword_dropout: Rate = 0.0
     augmentation: Annotated[float, Field(ge=0, le=2)] = 0.0
@@ -197,6 +199,7 @@ class EvalConfig(Section):
     metric: Text
     patience: PositiveInt | None
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    at_start: bool = True  # whether a run from `train.init_from` scores that model first
 
 
 class CheckpointConfig(Section):
@@ -302,6 +305,8 @@ class Config(Section):
             raise ValueError(f"train.subword_dropout is for sentence pairs, and this data is {self.data.kind}")
         if self.train.augmentation and (self.data.kind != PAIRS or not self.model.encoder_layers):
             raise ValueError("train.augmentation is for an encoder-decoder that translates")
+        if (self.train.freeze or self.train.lora_rank) and not self.train.init_from:
+            raise ValueError("train.freeze and train.lora_rank keep a trained model's weights, so set train.init_from")
         if self.eval.patience and not self.eval.every_steps:
             raise ValueError("eval.patience counts validations, and eval.every_steps=0 has none before the end")
         if self.zero.stage == 0 and self.precision == "fp16":

@@ -6,10 +6,15 @@ defaults:
 kind: pairs
 source_lang: en
 target_lang: de
+directions: null
+general: null
 columns: null
-temperature: 1.0
+temperature: auto
 clean: true
 max_length: 256
 max_ratio: 3.0
 vocab_joint: true
+extend_vocabulary: false
+trim_vocabulary: false
+related: null
 pack_tokens: 256

@@ -44,6 +44,7 @@ class ReadOptions:
     encoding: str | None = None
     keep_tags: bool = False
     declared: str | None = None  # the encoding that the file names itself, which counts if it is not UTF-8
+    only_stated: bool = False  # whether a file counts only if it names both languages, as for `data.directions`
     quiet: bool = False  # whether messages are only recorded, as when a file is merely tried
     told: dict[str, int] = field(default_factory=dict)  # a corpus is read several times, and each thing is said once
     # Readers report through these two, by the file's name: what they guessed, and how many units they left out and why.
@@ -80,3 +81,7 @@ class Part:
     read: Callable[[], Iterator[Pair]]
     # A format that may hold several references yields each source with all of them here.
     references: Callable[[], Iterator[tuple[str, list[str]]]] | None = None
+
+    def reversed(self) -> "Part":
+        """Return the part with its targets as sources, and its sources as targets."""
+        return Part(self.name, lambda: ((target, source) for source, target in self.read()))

@@ -36,6 +36,7 @@ class Config(Derived):
     """`data.kind=corrections` provides the sentence pairs for grammatical error correction."""
 
     takes_raw_text = False  # The field's corpora are tokenised, and `split_punctuation` imitates them.
+    prompt = "Fix the spelling and grammar:"
 
     field: Text | None
     noise: Annotated[float, Field(ge=0, le=0.5)]

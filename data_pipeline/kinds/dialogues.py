@@ -22,6 +22,8 @@ _FIELDS = ("dialogue", "dialog", "turns", "messages", "conversation", "conversat
 class Config(Truncated):
     """`data.kind=dialogues` provides context-reply pairs. If `replier` is set, only that speaker replies."""
 
+    prompt = "reply:"
+
     field: Text | None
     replier: Text | None
 

@@ -1,16 +1,21 @@
 """This module defines parallel text for translation, which is the default kind of data."""
 
 from collections import Counter
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from polyhead.data_pipeline.config import NAMED, PAIRS, SPLITS, Entry, Text, TextData
+from polyhead.data_pipeline.config import AUTO, GENERAL, NAMED, PAIRS, SPLITS, Corpora, Entry, Text, TextData
+from polyhead.data_pipeline.directions import parse
+from polyhead.data_pipeline.errors import InputError
 
 if TYPE_CHECKING:
     from polyhead.data_pipeline.examples import Examples
     from polyhead.data_pipeline.readers.corpus import Corpus
     from polyhead.data_pipeline.vocab import Vocabulary
+
+_TEMPERATURE = 3.0  # This is `data.temperature=auto` for several directions.
 
 
 class PairData(TextData):
@@ -22,7 +27,10 @@ class PairData(TextData):
     unit = "pairs"
     counted = "target"
     builder = "pairs"
+    splits = (*SPLITS, GENERAL)
+    incidental = TextData.incidental | {GENERAL, "extend_vocabulary", "related"}
     takes_raw_text: ClassVar[bool] = True  # If so, text that looks tokenised gets a warning.
+    prompt: ClassVar[str] = ""  # A kind other than translation puts this before each source for T5.
 
     source_lang: Text
     target_lang: Text
@@ -32,6 +40,20 @@ class PairData(TextData):
     max_length: PositiveInt
     max_ratio: Annotated[float, Field(gt=1)] | None
     vocab_joint: bool
+    directions: Annotated[list[Text], Field(min_length=1)] | None = None
+    general: Corpora = None
+    extend_vocabulary: bool = False
+    trim_vocabulary: bool = False
+    related: dict[Text, Text] | None = None
+
+    def opened(self, split: str) -> list["Corpus"]:
+        """Return the readers of a split. With `directions`, an entry has one for each direction that it holds."""
+        entries, role = self.corpora(split), "test" if split == GENERAL else split
+        if not self.directions:
+            return [self.corpus(entry, role) for entry in entries]
+        from polyhead.data_pipeline.readers.multilingual import corpora_of
+
+        return corpora_of(entries, [*map(parse, self.directions)], role, self.cache)
 
     def corpus(self, entry: Entry, split: str) -> "Corpus":
         """Return the reader of one corpus of a split."""
@@ -41,7 +63,12 @@ class PairData(TextData):
         return Corpus(entry, split, self.cache, self.edition)
 
     def not_downloaded(self) -> list[str]:
-        named = (self.corpus(e, split) for split in SPLITS for e in self.corpora(split) if e.path in NAMED)
+        only_named = {split: [e for e in self.corpora(split) if e.path in NAMED] for split in self.splits}
+        named = []
+        for direction in [[name] for name in self.directions or ()] or [[]]:
+            for split, entries in only_named.items():
+                with suppress(InputError) if direction else nullcontext():  # Another corpus may hold the direction.
+                    named += self.model_copy(update={split: entries, "directions": direction}).opened(split)
         return list(dict.fromkeys(corpus.name for corpus in named if not corpus.is_at_hand))
 
     def sentences(self, sources: list[bytes], targets: list[bytes]) -> tuple[list[bytes], list[bytes]]:
@@ -77,17 +104,51 @@ class PairData(TextData):
     @property
     def is_mixed(self) -> bool:
         """Tell whether the training corpora are sampled by weight or temperature, and not simply concatenated."""
-        return len(self.corpora("train")) > 1 and (self.weights is not None or self.temperature != 1)
+        is_several = max(len(self.corpora("train")), len(self.directions or ())) > 1
+        return is_several and (self.weights is not None or self.temperature != 1)
+
+    @property
+    def tags(self) -> list[str]:
+        """Return the tags that the training corpora are listed with."""
+        return sorted({entry.tag for entry in self.corpora("train") if entry.tag})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _settle_temperature(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("temperature") != AUTO:
+            return given
+        entries = given.get("train") if isinstance(given.get("train"), list) else [given.get("train")]
+        has_weights = any(isinstance(entry, dict) and entry.get("weight") for entry in entries or ())
+        return given | {"temperature": _TEMPERATURE if given.get("directions") and not has_weights else 1.0}
+
+    @model_validator(mode="after")
+    def _directions_make_sense(self) -> Self:
+        if not self.directions:
+            return self
+        if self.kind != PAIRS:
+            raise ValueError(f"data.directions is for translation, and this data is {self.kind}")
+        for name in self.directions:
+            if self.directions.count(name) > 1 or len(set(parse(name))) == 1:
+                raise ValueError(f"data.directions has {name}, which is there twice or has only one language")
+        for split in self.splits:
+            for entry in self.corpora(split):
+                languages = entry.source_lang, entry.target_lang
+                if not all(languages) and (any(languages) or entry.source or entry.columns):
+                    raise ValueError(
+                        f"with data.directions, {entry.path or entry.source} of data.{split} needs its own "
+                        "source_lang and target_lang, to say which side is which"
+                    )
+        return self
 
     @model_validator(mode="after")
     def _entries_make_sense(self) -> Self:
-        for split in SPLITS:
+        for split in self.splits:
             for entry in self.corpora(split):
                 if (entry.source is None) != (entry.target is None) or (entry.path is None) == (entry.source is None):
                     raise ValueError(f"a corpus of data.{split} needs either a path, or both a source and a target")
                 if entry.weight and split != "train":
                     raise ValueError(f"a corpus of data.{split} has a weight, which only data.train takes")
-                if self.kind == PAIRS and entry.path in NAMED and entry.source_lang == entry.target_lang:
+                if self.kind == PAIRS and entry.path in NAMED and entry.source_lang == (entry.target_lang or ""):
                     raise ValueError(f"data.source_lang and data.target_lang are both {entry.source_lang}")
         if self.weights and self.temperature != 1:
             raise ValueError("the weights in data.train and data.temperature both set the corpora's shares. Give one")

@@ -20,6 +20,8 @@ class Config(Truncated):
     `summary_list` says whether a list of summaries holds alternative references or the sentences of one summary.
     """
 
+    prompt = "summarize:"
+
     summary_list: Literal["references", "sentences"]
 
     def groups(self, corpus: "DerivedCorpus") -> Iterator[Group]:

@@ -76,7 +76,8 @@ class Dataset:
     @property
     def languages(self) -> tuple[str, str]:
         """Return the source and the target language, which are empty if the data is not pairs."""
-        return self.manifest.origin.get("source_lang", ""), self.manifest.origin.get("target_lang", "")
+        origin = self.manifest.origin
+        return self.manifest.languages or (origin.get("source_lang", ""), origin.get("target_lang", ""))
 
     @property
     def _kind(self) -> type[Data]:

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from polyhead.data_pipeline import vocab
 from polyhead.data_pipeline.atomic import atomic_folder, checksum, read_record, write_record
 from polyhead.data_pipeline.config import Data, TextData
+from polyhead.data_pipeline.directions import Directions
 from polyhead.data_pipeline.loading import dataset
 from polyhead.data_pipeline.progress import progress
 from polyhead.data_pipeline.shards import writer
@@ -32,9 +33,14 @@ class ShardBuilder(ABC, Generic[Kind]):
 
     activity: ClassVar[str]  # The progress bar shows this word while the shards are written.
 
-    def __init__(self, config: Kind, folder: Path, given: Vocabulary | None) -> None:
-        """Read nothing yet. `folder` is the staging folder, and `given` the vocabulary that the user named."""
-        self.config, self._folder, self._given = config, folder, given
+    def __init__(
+        self, config: Kind, folder: Path, given: Vocabulary | None, inherited: Directions | None = None
+    ) -> None:
+        """Read nothing yet. `folder` is the staging folder.
+
+        `given` is the vocabulary that the user named, and `inherited` are the directions of its model.
+        """
+        self.config, self._folder, self._given, self._inherited = config, folder, given, inherited
         self._fingerprint = ""
 
     @abstractmethod
@@ -81,6 +87,10 @@ class ShardBuilder(ABC, Generic[Kind]):
     def _write_shard(self, number: int) -> None:
         """Write one partition's shard, and then record that with `_save_outcome`."""
 
+    def _adapted(self, given: Vocabulary) -> Vocabulary:
+        """Return the given vocabulary with any changes that the training data calls for."""
+        return given
+
     def _threads(self) -> int:
         return 1
 
@@ -88,7 +98,7 @@ class ShardBuilder(ABC, Generic[Kind]):
         """Return the staging folder's vocabulary. The first job to come puts the given or a learnt one there."""
         folder = self._folder / "vocabulary"
         if not folder.exists():
-            vocabulary = self._given or self._learn_vocabulary()
+            vocabulary = self._adapted(self._given) if self._given else self._learn_vocabulary()
             with atomic_folder(folder) as partial:
                 vocabulary.save(partial)
         return load_vocabulary(folder, isinstance(self.config, TextData))

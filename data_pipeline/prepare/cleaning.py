@@ -52,6 +52,8 @@ class CleaningRules:
     # Length ratios are in bytes and relative to the corpus's typical ratio, so no script is at a disadvantage.
     usual_ratio: float
     first_edition: bool = False  # It took sides that differ only in the case of ASCII letters for copies.
+    # With several directions, a sentence of the validation or test set may be on neither side of a training pair.
+    either_side: bool = False
 
     @classmethod
     def of(cls, config: PairData, corpus: Corpus, ratio: float, held_out: set[bytes], evaluated: set[bytes]) -> Self:
@@ -75,8 +77,11 @@ class CleaningRules:
                 kept[found] = False
 
         apply(EMPTY, ~block.complete)
-        apply(HELD_OUT, _among(block.groups, self.held_out))
-        apply(OVERLAP, _among(block.groups, self.evaluated), dropped if self.clean else noticed)
+        for texts in (block.groups, block.targets)[: 1 + self.either_side]:
+            apply(HELD_OUT, _among(texts, self.held_out))
+        overlaps = _among(block.groups, self.evaluated)
+        overlaps |= self.either_side and _among(block.targets, self.evaluated)
+        apply(OVERLAP, overlaps, dropped if self.clean else noticed)
         if self.clean and self.drop_copies:
             same = block.sizes[:, 0] == block.sizes[:, 1]
             fold = bytes.lower if self.first_edition else bytes

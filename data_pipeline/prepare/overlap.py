@@ -10,7 +10,7 @@ from pathlib import Path
 
 from braceexpand import braceexpand
 
-from polyhead.data_pipeline.config import NAMED, SPLITS, Data
+from polyhead.data_pipeline.config import NAMED, Data
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.inputs import naming, remote
 
@@ -22,7 +22,7 @@ def check_apart(config: Data, key: str, place: str, files: Collection[str]) -> N
 
     `key` is the setting that names `place`. A new folder within a corpus's folder is fine, as readers pass over it.
     """
-    for split in SPLITS:
+    for split in config.splits:
         for name in (name for entry in config.corpora(split) for name in (entry.path, entry.source, entry.target)):
             if name and name not in NAMED and any(_covers(one, place, files) for one in _expanded(name)):
                 shown = remote.shown(place) if remote.is_url(place) else place

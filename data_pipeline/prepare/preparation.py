@@ -23,7 +23,8 @@ from polyhead.data_pipeline.atomic import (
     verify_files,
     write_record,
 )
-from polyhead.data_pipeline.config import SPLITS, Data, TextData
+from polyhead.data_pipeline.config import GENERAL, SPLITS, Data, TextData
+from polyhead.data_pipeline.directions import Directions
 from polyhead.data_pipeline.errors import Failure, InputError
 from polyhead.data_pipeline.inputs import remote
 from polyhead.data_pipeline.inputs.reading import describe_counts
@@ -41,8 +42,10 @@ from polyhead.data_pipeline.vocab.vocabulary import vocabulary_folder
 log = logging.getLogger(__name__)
 
 _STAGING, _LOCK, _PLAN, _VERSION = ".partial", ".prepare.lock", "plan.json", 1
+_MODEL = "config.json"
 _BUILDERS: dict[str, type[ShardBuilder[Any]]] = {"pairs": PairBuilder, "streams": StreamBuilder}
-_OURS = [*vocab.FILES, *(name.format(s) for s in SPLITS for name in ("{}-*.tar", "{}.index.npy", dataset.TEXT))]
+_OF_A_SPLIT = ("{}-*.tar", "{}.index.npy", dataset.TEXT)
+_OURS = [*vocab.FILES, *(name.format(split) for split in (*SPLITS, GENERAL) for name in _OF_A_SPLIT)]
 
 
 class Preparation:
@@ -60,7 +63,7 @@ class Preparation:
         self._store = Store(config.dir, config.cache) if remote.is_url(config.dir) else None
         self._mirror = self._store.mirror() if self._store else None
         self._given = given_vocabulary(config)
-        self.builder = _BUILDERS[config.builder](config, self.folder / _STAGING, self._given)
+        self.builder = _BUILDERS[config.builder](config, self.folder / _STAGING, self._given, given_directions(config))
         with explained(f"read {self.name}"):
             stored = self._stored()
             if not stored:
@@ -249,6 +252,18 @@ def given_vocabulary(config: Data) -> Vocabulary | None:
                 listed = Manifest.load(folder).files if (folder / manifest.FILE).exists() else listed
             verify_files(folder, {name: listed[name] for name in vocab.FILES if name in listed})
     return vocabulary
+
+
+def given_directions(config: Data) -> Directions | None:
+    """Return the directions of the model or the shards that `data.vocabulary` names, if they have any."""
+    named = config.vocabulary if isinstance(config, TextData) else None
+    if not named or not (folder := vocabulary_folder(Path(named).expanduser())):
+        return None
+    with suppress(OtherFormat):
+        if (folder / _MODEL).exists() and (found := read_record(folder / _MODEL, "model", 1).get("directions")):
+            return Directions.model_validate(found)
+        return Manifest.load(folder).directions if (folder / manifest.FILE).exists() else None
+    return None
 
 
 def delete_shards(folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import accumulate, islice
 from pathlib import Path
 
@@ -24,7 +25,7 @@ _RECORD, _VERSION = "scatter.json", 1
 class Scattering(BaseModel):
     """This record says how much of the corpus is in the partition files, so that the pass can resume from there."""
 
-    # Each corpus of a mixture has its own range of partitions. Otherwise all corpora share one range.
+    # Each of the survey's pools has its own range of partitions.
     pools: list[tuple[int, int]]
     sizes: list[int]  # This is each partition's size in bytes.
     counts: list[int]  # This is each partition's number of records.
@@ -42,7 +43,7 @@ class Scattering(BaseModel):
 def scatter(config: PairData, survey: Survey, folder: Path) -> Scattering:
     """Clean the training pairs and append them to partition files in `folder`, continuing any earlier attempt."""
     total = sum(measure.pairs for measure in survey.measures)
-    state = Scattering.load(folder) or _start(config, survey)
+    state = Scattering.load(folder) or _start(survey)
     if state.pairs == total:
         return state
     for number, size in enumerate(state.sizes):
@@ -81,8 +82,9 @@ def scatter(config: PairData, survey: Survey, folder: Path) -> Scattering:
     return state
 
 
-def _start(config: PairData, survey: Survey) -> Scattering:
-    groups = [[measure] for measure in survey.measures] if config.is_mixed else [survey.measures]
+def _start(survey: Survey) -> Scattering:
+    by_corpus = dict(zip(survey.corpora["train"], survey.measures, strict=True))
+    groups = [[by_corpus[corpus] for corpus in pool] for pool in survey.pools]
     counts = [partitions.count_for(sum(m.pairs for m in group), sum(m.bytes for m in group)) for group in groups]
     stops = list(accumulate(counts))
     pools = [(stop - count, stop) for count, stop in zip(counts, stops, strict=True)]
@@ -93,7 +95,9 @@ def _blocks(
     config: PairData, survey: Survey, state: Scattering
 ) -> Iterator[tuple[PairBlock, CleaningRules, bytes, tuple[int, int]]]:
     """Yield each training block with its corpus's cleaning rules, source prefix and range of partitions."""
-    for number, (corpus, measure) in enumerate(zip(survey.corpora["train"], survey.measures, strict=True)):
+    ranges = {corpus: own for pool, own in zip(survey.pools, state.pools, strict=True) for corpus in pool}
+    for corpus, measure in zip(survey.corpora["train"], survey.measures, strict=True):
         rules = CleaningRules.of(config, corpus, measure.ratio, survey.held_out, survey.given_sources)
+        rules = replace(rules, either_side=survey.plan.is_multilingual)
         for block in corpus.blocks():
-            yield block, rules, corpus.prefix.encode(), state.pools[number * config.is_mixed]
+            yield block, rules, corpus.prefix.encode(), ranges[corpus]

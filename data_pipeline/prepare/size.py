@@ -68,8 +68,8 @@ def measure(config: PairData, *, download: bool) -> CorpusSize | None:
 
 def _of_text(config: PairData) -> CorpusSize | None:
     pairs, sources, targets, characters = 0, 0, 0, Counter[str]()
-    for entry in config.corpora("train"):
-        corpus, first = config.corpus(entry, "train"), pairs
+    for corpus in config.opened("train"):
+        first = pairs
         with progress(f"measuring {corpus.name}", None) as advance:
             for block in corpus.blocks():
                 if pairs - first < _ALPHABET_SAMPLE:
@@ -102,6 +102,7 @@ class TokenEstimate:
     pairs: int | None
     vocabulary: Vocabulary = field(default_factory=NoVocabulary)
     facts: dict[str, Any] = field(default_factory=dict)
+    is_extended: bool = False  # This says whether a given vocabulary gains subwords.
 
 
 def estimate(config: Data) -> TokenEstimate:
@@ -124,7 +125,14 @@ def estimate(config: Data) -> TokenEstimate:
         target = train.tokens[train.counted] / train.pairs
         source = train.tokens["source"] / train.pairs if "source" in train.tokens else target
         return TokenEstimate(
-            "from the shards", record.vocab_size, source, target, train.pairs, vocabulary, record.facts
+            "from the shards",
+            record.vocab_size,
+            source,
+            target,
+            train.pairs,
+            vocabulary,
+            record.facts,
+            bool(record.added),
         )
     if isinstance(preparation.builder, PairBuilder):
         return _of_pairs(preparation.builder, given)
@@ -141,14 +149,18 @@ def _of_pairs(builder: PairBuilder, given: Vocabulary | None) -> TokenEstimate:
     stride = -(-pairs // _SAMPLE)
     sample = [pair for corpus in builder.corpora["train"] for pair in islice(filter(all, corpus), 0, None, stride)]
     sides = [[pair[side].encode() for pair in sample] for side in (0, 1)]
-    if not (vocabulary := given):
+    if given:
+        vocabulary = builder.adapted(given, sides)
+    else:
         texts = [sides[0] + sides[1]] if config.vocab_joint else sides
         models = [learn(sentences, config.vocab_size, config.vocab_kind) for sentences in texts]
         vocabulary = Vocabulary.of_models(models[0], models[-1])
     examples = config.encode(vocabulary, sides[0], sides[1])
     source, target = (examples[side].lengths.mean() for side in ("source", "target"))
-    size = len(vocabulary) if stride == 1 else _size(config, given)
-    return TokenEstimate("from a sample of the text", size, source, target, pairs, vocabulary, config.facts())
+    size = len(vocabulary) if stride == 1 or given else _size(config, given)
+    is_extended = bool(given and set(vocabulary.pieces()) - set(given.pieces()))
+    basis = "from a sample of the text"
+    return TokenEstimate(basis, size, source, target, pairs, vocabulary, config.facts(), is_extended)
 
 
 def _of_stream(config: Streamed, given: Vocabulary | None) -> TokenEstimate:

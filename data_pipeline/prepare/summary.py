@@ -11,10 +11,14 @@ def summary(record: Manifest, place: str) -> Iterator[str]:
     """Yield the lines that describe the shards at `place`: corpora, sizes, lengths, dropped pairs and warnings."""
     origin, train = record.origin, record.splits["train"]
     yield f"shards      {place}" + (" (generated corpus)" if record.generated else "")
-    if "source_lang" in origin:
+    if train.directions:
+        yield f"directions  {', '.join(f'{direction.name} {pairs:,}' for direction, pairs in train.directions)}"
+    elif "source_lang" in origin:
         yield f"languages   {origin['source_lang']} to {origin['target_lang']}"
     if record.vocab_size:
         yield f"vocabulary  {record.vocab_size:,} pieces"
+    if record.added:
+        yield f"  added     {describe_added(record.added)}"
     yield from show_facts(record.facts)
     for number, (name, pairs) in enumerate(record.corpora):
         line = f"read        {pairs:,} pairs from {name}"
@@ -40,6 +44,16 @@ def summary(record: Manifest, place: str) -> Iterator[str]:
         yield f"  {rule}{'' if rule in record.dropped else ' (kept)'}, such as"
         yield from (f"    {_short(source)}  ->  {_short(target)}" for source, target in examples)
     yield from (f"warning     {warning}" for warning in record.warnings)
+
+
+def describe_added(added: Mapping[str, list[str]]) -> str:
+    """Name the first subwords that were added to a vocabulary, the tags and codes with what they start from."""
+    shown = (
+        f"{piece!r}"
+        + (f" (from {old[0]!r})" if len(old) == 1 else f" (from the mean of {len(old)})") * (len(piece) > 1)
+        for piece, old in sorted(added.items(), key=lambda item: len(item[0]) == 1)[:10]
+    )
+    return ", ".join(shown) + f" and {len(added) - 10:,} more" * (len(added) > 10)
 
 
 def show_facts(facts: Mapping[str, Any]) -> Iterator[str]:

@@ -9,15 +9,18 @@ import json
 import logging
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
-from polyhead.data_pipeline.config import SPLITS
+from polyhead.data_pipeline.config import GENERAL
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.inputs import limits
 from polyhead.data_pipeline.inputs.reading import Pair, describe_counts
 from polyhead.data_pipeline.kinds.pairs import PairData
 from polyhead.data_pipeline.prepare.cleaning import CleaningRules, Tally
+from polyhead.data_pipeline.prepare.directions import DirectionPlan
 from polyhead.data_pipeline.prepare.partitions import hashes
 from polyhead.data_pipeline.progress import progress
 from polyhead.data_pipeline.readers.columns import ADVICE
@@ -31,6 +34,7 @@ _MOST_WARNINGS = 10  # One corpus gets at most this many alignment warnings.
 _SAMPLE = 2000  # A corpus's sample has between this many pairs and twice as many, if the corpus has.
 
 _MOST_HELD_OUT, _ONE_IN = 1000, 20  # Without data.valid, one pair in 20 is held out, up to about 1,000.
+_FEWEST_HELD_OUT = 100  # Several directions share twice that many, but each may have at least this many.
 _COMMON = 20  # A source with more pairs than this, such as "Yes.", would weigh too much in the validation set.
 
 _WINDOW, _FEWEST = 200, 20  # Alignment is checked in windows of 200 pairs, and not in blocks of fewer than 20.
@@ -67,32 +71,51 @@ class Measure:
 class Survey:
     """A survey reads every corpus once, when it is constructed, and keeps what the later stages need to know."""
 
-    def __init__(self, config: PairData, corpora: dict[str, list[Corpus]]) -> None:
-        self._config, self.corpora = config, corpora
-        self.samples: list[
-            tuple[str, str, str, list[str]]
-        ] = []  # Each has its split, its name, its side and its texts.
-        self.digests: dict[str, str | None] = dict.fromkeys(SPLITS)  # These hash the text, whatever its file format.
+    def __init__(self, config: PairData, corpora: dict[str, list[Corpus]], plan: DirectionPlan) -> None:
+        self._config, self.corpora, self.plan = config, corpora, plan
+        # Each sample has its split, its name, its side and its texts.
+        self.samples: list[tuple[str, str, str, list[str]]] = []
+        self.digests: dict[str, str | None] = dict.fromkeys(corpora)  # These hash the text, whatever its file format.
         self.measures: list[Measure] = []  # Each training corpus has one.
         self.evaluation: dict[str, list[Pair]] = {}  # These are the validation and test pairs, with their tags.
+        # These are the corpora that those pairs come from, in their order, with the number from each.
+        self.origins: dict[str, list[tuple[Corpus, int]]] = defaultdict(list)
         # These are the references after the first, by the split and the pair's number. Only WMT's formats have any.
         self.further_references: dict[str, dict[int, list[str]]] = defaultdict(dict)
         # These are the sources (or group keys) of the validation and test sets that the user gave.
         self.given_sources: set[bytes] = set()
         self.held_out: set[bytes] = set()
 
-        hold_out = None if corpora["valid"] else HoldOut()
-        for split in ("valid", "test", "train"):  # The short splits come first, so their errors show at once.
+        # Each direction holds out pairs of its own.
+        firsts = {plan.of_corpus.get(corpus): corpus for corpus in reversed(corpora["train"])}
+        most = max(_FEWEST_HELD_OUT, min(_MOST_HELD_OUT, 2 * _MOST_HELD_OUT // len(firsts or [0])))
+        hold_outs = {} if corpora["valid"] else {direction: HoldOut(most) for direction in reversed(firsts)}
+        for split in ("valid", "test", GENERAL, "train"):  # The short splits come first, so their errors show at once.
             digest = hashlib.sha256()
             for corpus in corpora[split]:
                 if corpus.prefix or (split == "train" and config.is_mixed):
                     digest.update(f"\0{corpus.prefix}\0".encode())
-                self._read(corpus, split, digest, hold_out)
+                if plan.directions:
+                    digest.update(repr(plan.of_corpus[corpus]).encode())
+                self._read(corpus, split, digest, hold_outs.get(plan.of_corpus.get(corpus)))
                 digest.update(b"\0" * bool(corpus.prefix))
                 self.digests[split] = digest.hexdigest()
-        if hold_out:
-            self.held_out, chosen = hold_out.choose(config.clean, self.given_sources)
-            self.evaluation["valid"] = [(prefix + source, target) for prefix, (source, target) in chosen]
+        for direction, hold_out in hold_outs.items():
+            held, chosen = hold_out.choose(config.clean, self.given_sources)
+            self.held_out |= held | {target.encode() for _, (_, target) in chosen if plan.is_multilingual}
+            self.evaluation.setdefault("valid", []).extend((tag + source, target) for tag, (source, target) in chosen)
+            by_prefix = {c.prefix: c for c in corpora["train"] if plan.of_corpus.get(c) == direction}
+            self.origins["valid"] += [(by_prefix[tag], len([*run])) for tag, run in groupby(tag for tag, _ in chosen)]
+
+    @cached_property
+    def pools(self) -> list[list[Corpus]]:
+        """Return the training corpora in the groups that are shuffled together, and that a mixture samples from."""
+        config, pools = self._config, defaultdict[object, list[Corpus]](list)
+        is_by_corpus = config.is_mixed and (config.weights or not config.directions)
+        for corpus in self.corpora["train"]:
+            direction = self.plan.of_corpus.get(corpus)
+            pools[corpus if is_by_corpus else direction and (direction, corpus.entry.tag == direction.tag)] += [corpus]
+        return list(pools.values())
 
     @property
     def warnings(self) -> list[str]:
@@ -115,7 +138,7 @@ class Survey:
                     suspected.add(block.part)
                     corpus.reading.warn(message)
                 if split != "train":
-                    self.given_sources.update(block.groups)
+                    self.given_sources.update(block.groups, block.targets if self.plan.is_multilingual else ())
                     pairs = map(block.pair, range(len(block)))
                     self.evaluation.setdefault(split, []).extend((s and corpus.prefix + s, t) for s, t in pairs)
                     if len(self.evaluation[split]) > limits.EVALUATED:
@@ -129,7 +152,14 @@ class Survey:
             raise InputError(f"{corpus.name}, in data.{split}, has no pair with text on both sides.")
         if split == "train":
             self.measures.append(measure)
-        elif corpus.is_aligned and not corpus.reading.first_edition and any(part.references for part in corpus.parts):
+        else:
+            self.origins[split].append((corpus, measure.pairs))
+        if (
+            split != "train"
+            and corpus.is_aligned
+            and not corpus.reading.first_edition
+            and any(part.references for part in corpus.parts)
+        ):
             numbered = enumerate(corpus.with_references(), start)
             if further := {number: texts[1:] for number, (_, texts) in numbered if texts[1:]}:
                 self.further_references[split] |= further
@@ -158,7 +188,8 @@ class HoldOut:
     usually all the pairs that have the same source.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, most: int = _MOST_HELD_OUT) -> None:
+        self._most = most
         self._lowest: dict[tuple[int, bytes], Counter[tuple[str, Pair]]] = {}
         self._bound, self._pairs = (1 << 64) - 1, 0
 
@@ -187,7 +218,7 @@ class HoldOut:
 
         held: set[bytes] = set()
         chosen: list[tuple[str, Pair]] = []
-        room = min(_MOST_HELD_OUT, max(1, self._pairs // _ONE_IN))
+        room = min(self._most, max(1, self._pairs // _ONE_IN))
         for group in [group for group, pairs in groups.items() if fits(pairs)] or groups:
             if room <= 0:
                 break

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
@@ -78,6 +78,7 @@ class Corpus:
         self.entry, self._split, self._cache = entry, split, cache
         matching = FirstEditionLanguages if edition == 1 else Languages
         self.languages = matching(str(entry.source_lang), str(entry.target_lang))
+        self.direction = self.languages.source, self.languages.target  # `data.directions` may spell them otherwise.
         self.prefix = f"{entry.tag} " if entry.tag else ""  # goes before each source
         if entry.encoding and not is_encoding(entry.encoding):
             raise InputError(f"data.encoding={entry.encoding} is unknown. Examples are cp1252, utf-16 and gb18030.")
@@ -132,8 +133,16 @@ class Corpus:
             file.hash_into(digest)
         return digest.hexdigest()
 
+    def take_only_stated(self) -> None:
+        """Read only the files that name both languages, and raise `NoCorpus` if there are none."""
+        self.reading = replace(self.reading, only_stated=True)
+        self.parts = self._parts()
+
     @cached_property
     def parts(self) -> list[Part]:
+        return self._parts()
+
+    def _parts(self) -> list[Part]:
         if self.entry.path == GENERATED:
             return [Part(GENERATED, generate()[self._split].__iter__)]
         if self.entry.path is None:

@@ -13,9 +13,10 @@ from polyhead.data_pipeline.inputs.locate import Place
 from polyhead.data_pipeline.inputs.reading import NoCorpus, OtherLanguage, Part, ReadOptions
 from polyhead.data_pipeline.readers import flores, formats, mo, po, sgm, text, wmt_xml
 from polyhead.data_pipeline.readers.orientation import has_better, is_wanted
-from polyhead.data_pipeline.text.languages import Languages, is_language
+from polyhead.data_pipeline.text.languages import Languages, is_language, primary
 
 _ANY_TEXT = (".txt", ".xml", "")  # A file with such an extension may be one side, or a whole corpus.
+_PAIR_IN_NAME = re.compile(r"(?<![^\W_])(?=([a-z]{2,3})[-_]([a-z]{2,3})(?![^\W_]))")
 _SHOWN = 5  # This many of the files that are passed over are named.
 
 Tags = set[str]  # These are the tags by which a part, or its files' names, state the wanted languages.
@@ -38,16 +39,22 @@ def parts(place: Place, split: str, reading: ReadOptions) -> list[Part]:
     for key, group in groups.items():
         if key in paired:
             best = [max((f for f in group if sides[f].number == n), key=lambda f: sides[f].fit) for n in (0, 1)]
-            found.append((aligned(best[0], best[1], reading), {sides[file].code for file in best}))
+            tags = {sides[file].code for file in best}
+            if reading.only_stated and not all(map(languages.match, tags)):
+                raise _unstated(best[0])
+            found.append((aligned(best[0], best[1], reading), tags))
             passed += [NoCorpus(f"{f.name} is a further file for one side.") for f in group if f not in best]
             continue
         for file in group:
             word = next((word for slot, word in naming.slots(file.label) if slot in paired), None)
             try:
                 if file in sides and naming.extension(file.label) not in _ANY_TEXT:
-                    raise _alone(file, sides[file], languages, stems)
+                    alone = _alone(file, sides[file], languages, stems)
+                    raise NoCorpus(str(alone)) if reading.only_stated and len(files) == 1 else alone
                 if word and _is_tag(word) and not reading.first_edition:
                     foreign += 1
+                elif reading.only_stated:
+                    found.append(_stated(file, reading))
                 else:
                     tags = _tried(file, reading, word is not None) if len(files) > 1 else set()
                     found.append((_whole(file, reading), tags))
@@ -58,6 +65,8 @@ def parts(place: Place, split: str, reading: ReadOptions) -> list[Part]:
     foreign += sum(isinstance(problem, OtherLanguage) for problem in passed)
     passed = [problem for problem in passed if not isinstance(problem, OtherLanguage)]
     closest = _closest(found, passed, reading)
+    if reading.only_stated:  # The other files are for other directions.
+        return closest
     if foreign:
         reading.tell(f"data.{split} leaves out {foreign:,} file{'s' * (foreign > 1)} in other languages")
     for reason in passed[:_SHOWN]:
@@ -65,6 +74,34 @@ def parts(place: Place, split: str, reading: ReadOptions) -> list[Part]:
     if len(passed) > _SHOWN:
         reading.warn(f"passed over: {len(passed) - _SHOWN:,} more files.")
     return closest
+
+
+def _stated(file: File, reading: ReadOptions) -> tuple[Part, Tags]:
+    """Return the part of a file that names both languages, within it or as `en-de.tsv` does."""
+    languages, name = reading.languages, naming.unwrapped(file.label)
+    if any(_is_tag(word) for _, word in naming.slots(file.label)[:1]) and not formats.has_known_extension(name):
+        raise OtherLanguage(f"{file.name} is one side of a corpus, and not of one with {languages}.")
+    named = [pair for pair in _PAIR_IN_NAME.findall(name) if all(map(is_language, pair))][-1:]
+    sides = [found[0] if (found := languages.match(code)) else None for pair in named for code in pair]
+    if named and sides not in ([0, 1], [1, 0]):
+        raise OtherLanguage(f"{file.name} is for {' and '.join(named[0])}, and not for {languages}.")
+    # Columns without names are in the order of the file's name.
+    own = replace(reading, languages=Languages(languages.target, languages.source)) if sides == [1, 0] else reading
+    tags = _tried(file, own, False)
+    shown = {found[0] for tag in tags if (found := languages.match(tag))}
+    if not named and len(shown) < 2:
+        if formats.reader_of(file) not in (po.read, mo.read) or not shown:
+            raise _unstated(file)
+        if primary(languages[1 - shown.pop()]) != "en":
+            raise OtherLanguage(f"{file.name} is a catalogue from English, and not for {languages}.")
+    return _whole(file, own) if own is reading else _whole(file, own).reversed(), tags
+
+
+def _unstated(file: File) -> InputError:
+    return InputError(
+        f"{file.name} does not name its two languages, so its direction is unknown. "
+        "List it as {path:FILE,source_lang:L,target_lang:L}."
+    )
 
 
 def _is_tag(word: str) -> bool:

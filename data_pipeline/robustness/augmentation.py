@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import takewhile
 from random import Random
 from typing import TypeVar
 
@@ -97,8 +98,8 @@ class Augmenter:
 
     def pairs(self, source: str, target: str, draw: Draw) -> list[tuple[str, str]]:
         """Return a pair as the model is to see it, and after it perhaps a word or a phrase of it as a pair."""
-        tag, _, rest = source.partition(" ")
-        tag, source = (f"{tag} ", rest) if tag in self._tags else ("", source)
+        tag = "".join(f"{word} " for word in takewhile(self._tags.__contains__, source.split(" ", 2)[:-1]))
+        source = source.removeprefix(tag)
         source, items = normalise(source, self._form), Items()
         has_typos, lacks_stop, has_placeholders, has_tags, has_fragment = (
             draw() < self._strength * share for share in (TYPOS, NO_STOP, PLACEHOLDERS, TAGS, FRAGMENTS)

@@ -6,13 +6,15 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from polyhead.data_pipeline.atomic import Damaged, OtherFormat, read_record, write_record
-from polyhead.data_pipeline.config import SPLITS
+from polyhead.data_pipeline.config import GENERAL, SPLITS
+from polyhead.data_pipeline.directions import Direction, Directions
 
 FILE = "manifest.json"
 _VERSION = 1
 # The folder may hold the user's files too, so the advice is never to delete it.
 REMEDY = "Restore it, or choose another data.dir to have the shards prepared again."
 VOCABULARY_KEYS = ("vocab_size", "vocab_kind", "vocab_joint", "vocab_sample")  # These say how it is learnt.
+_LATER_KEYS = {GENERAL: None, "directions": None, "trim_vocabulary": False}  # The first release's origins lack these.
 
 
 class Shard(BaseModel):
@@ -44,6 +46,8 @@ class Split(BaseModel):
     lengths: dict[str, tuple[int, int, int]] = {}
     # They are in the order of the shards. There are none unless corpora are sampled by weight or temperature.
     pools: list[Pool] = []
+    # These are the directions with their numbers of pairs, in the order of the shards, if the manifest has directions.
+    directions: list[tuple[Direction, int]] = []
 
     @property
     def packs(self) -> int:
@@ -67,6 +71,9 @@ class Manifest(BaseModel):
     files: dict[str, int] = {}  # This holds the CRC-32 of each file that is not a shard.
     # This hashes the input files. While it matches, the digests are known without parsing the text.
     fingerprint: str = ""
+    directions: Directions | None = None  # These include those of the model whose vocabulary was taken.
+    languages: tuple[str, str] | None = None  # With directions, these are a trained model's default languages.
+    added: dict[str, list[str]] = {}  # This maps each subword that was added to a given vocabulary to related old ones.
 
     @classmethod
     def load(cls, folder: Path) -> "Manifest":
@@ -95,13 +102,14 @@ def origin_differences(stored: dict[str, Any], wanted: dict[str, Any]) -> str:
     """Describe how the stored shards' origin differs from the wanted one. The result is empty if they match."""
 
     def difference(key: str) -> str:
-        if key in SPLITS:
+        if key in (*SPLITS, GENERAL):
             return f"data.{key} has other {'text' if 'vocab_size' in wanted else 'files'}"
         if key == "vocabulary":
             return "data.vocabulary is another"
         name = "the list of data.train's weights" if key == "weights" else f"data.{key}"
         return f"{name} was {stored[key]} and is now {wanted[key]}"
 
+    stored = _LATER_KEYS | stored
     changed = [key for key, value in wanted.items() if key != "edition" and stored.get(key, value) != value]
     if "kind" in changed:
         return difference("kind")

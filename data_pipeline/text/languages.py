@@ -6,6 +6,7 @@ Tags follow BCP 47, which the library langcodes knows. The spellings of FLORES (
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any, ClassVar
@@ -16,6 +17,7 @@ _SCRIPT_WORDS |= {"hang": "kore"}  # FLORES calls Korean's script Hangul, and CL
 _SCRIPT_WORDS |= {"latin": "latn", "iqtelif": "latn", "cyrillic": "cyrl", "devanagari": "deva"}
 _OWN_SUBTAG = re.compile(r"[a-z]{2}|[a-z]{4}(\d{4})?")  # unregistered, as in `en_XX`, or a Glottocode
 _SAME = {"nb": "no"}
+_UNRELATED = 30  # From this distance on, CLDR only names a country's other language, or none.
 # Language identification needs this many letters (half as many outside ASCII), and reads at most this many characters.
 _MIN_LETTERS, _MAX_CHARACTERS = 30, 4000
 
@@ -100,6 +102,25 @@ def grade(score: int) -> int:
 def is_language(code: str) -> bool:
     """Tell whether a code names a language that CLDR knows, which few ordinary words and file extensions do."""
     return primary(code) in _codes()
+
+
+def english_name(code: str) -> str:
+    """Return a language's name in English, or its code if CLDR has none."""
+    from babel import Locale
+
+    return Locale("en").languages.get(primary(code), code)
+
+
+def nearest(code: str, known: Iterable[str]) -> str | None:
+    """Return the known language that CLDR expects readers of this one to understand best, if it names any."""
+    from langcodes import Language
+
+    def distance(other: str) -> int:
+        tags = [Language.make(primary(one), script=script(one)) for one in (code, other) if _parse(one)]
+        return tags[0].distance(tags[1]) if len(tags) == 2 else _UNRELATED
+
+    best = min(known, key=lambda other: (primary(other) != primary(code), distance(other)), default=None)
+    return best if best and (primary(best) == primary(code) or distance(best) < _UNRELATED) else None
 
 
 @cache

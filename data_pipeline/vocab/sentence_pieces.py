@@ -11,6 +11,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
@@ -51,6 +52,7 @@ FILE = "sentencepiece.model"  # This is the only file if one model serves both s
 SIDE_FILES = ("source.spm", "target.spm")  # Otherwise these are stored, with the table of ids.
 
 _SPECIALS = ["<unk>", "<s>", "</s>", "<pad>"]
+_CODE = re.compile(r"__[a-z]{2,3}(_\w+)?__")
 _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 
 
@@ -144,8 +146,8 @@ class SentencePieces:
         first = _Model(source)
         self._sides = dict(zip(SIDES, (first, first if target == source else _Model(target)), strict=True))
         one = target == source and first.specials == (UNK, BOS, EOS, PAD)
-        self._native = one and pieces in (None, first.pieces)
-        if self._native:
+        self.is_native = one and pieces in (None, first.pieces)  # If so, the model's own ids are used.
+        if self.is_native:
             pieces = first.pieces
         elif pieces is None:
             ordinary = (p for m in self._sides.values() for i, p in enumerate(m.pieces) if i not in m.specials)
@@ -158,11 +160,18 @@ class SentencePieces:
             side: np.array([self._ids.get(piece, UNK) for piece in model.pieces], np.int32)
             for side, model in self._sides.items()
         }
+        # M2M-100's language codes are in its table alone. They are special tokens, so no search writes them.
+        self.codes = [
+            code
+            for code in filter(_CODE.fullmatch, self._ids)
+            if first.processor.piece_to_id(code) == first.specials[UNK]
+        ]
+        self.specials = replace(self.specials, spare=(BOS, PAD, *map(self._ids.__getitem__, self.codes)))
 
     def save(self, folder: Path) -> None:
-        for name, model in zip([FILE] if self._native else SIDE_FILES, self.models, strict=False):
+        for name, model in zip([FILE] if self.is_native else SIDE_FILES, self.models, strict=False):
             (folder / name).write_bytes(model)
-        if not self._native:
+        if not self.is_native:
             write_record(folder / TABLE, "vocabulary", VERSION, {"pieces": self.pieces})
 
     def identity(self) -> Sequence[bytes]:
@@ -171,7 +180,7 @@ class SentencePieces:
     def tokenize(self, texts: list[bytes], side: str) -> Field:
         rows = self._sides[side].encode(texts)
         tokens, lengths = _flatten(rows)
-        if not self._native:
+        if not self.is_native:
             tokens = self._tables[side][tokens]
             if self._foreign or self._tags:
                 rows = np.split(tokens, np.cumsum(lengths))
@@ -180,7 +189,7 @@ class SentencePieces:
         return Field(tokens, lengths)
 
     def decode(self, ids: Sequence[int]) -> str:
-        if self._native:
+        if self.is_native:
             return str(self._sides["target"].processor.decode(list(ids)))
         return b"".join(self._spellings[i] for i in ids).decode(errors="replace").removeprefix(" ")
 
@@ -190,7 +199,11 @@ class SentencePieces:
             byte = _BYTE.fullmatch(piece)
             return bytes.fromhex(byte[1]) if byte else piece.replace(SPACE_MARK, " ").encode()
 
-        return [" ⁇ ".encode(), b"", b"", b"", *map(spell, self.pieces[PAD + 1 :])]
+        silent = set(self.specials.ids)
+        return [" ⁇ ".encode(), *(b"" if n in silent else spell(piece) for n, piece in enumerate(self.pieces[1:], 1))]
+
+    def normalised(self, text: str, side: str) -> str:
+        return str(self._sides[side].processor.normalize(text)).replace(SPACE_MARK, " ")
 
     @cached_property
     def _foreign(self) -> bool:

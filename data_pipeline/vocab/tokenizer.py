@@ -38,11 +38,15 @@ class Tokenizer(Protocol):
 
     specials: Specials
     pieces: list[str]
+    codes: list[str]  # These are the special tokens that name languages, as in M2M-100, NLLB and mBART.
 
     def tokenize(self, texts: list[bytes], side: str) -> Field:
         """Turn UTF-8 texts into int32 ids, without special tokens."""
 
     def decode(self, ids: Sequence[int]) -> str: ...
+
+    def normalised(self, text: str, side: str) -> str:
+        """Return a text as it is before it is split into subwords."""
 
     def identity(self) -> Sequence[bytes]:
         """Return everything that the ids depend on, for the vocabulary's digest."""

@@ -1,6 +1,7 @@
 """Tokenise text for an imported model with its Hugging Face `tokenizer.json`, in the model's own ids."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -16,6 +17,9 @@ from polyhead.data_pipeline.vocab.tokenizer import TABLE, VERSION, Specials
 
 FILE = "tokenizer.json"
 
+OURS = "polyhead_"  # Settings that start so are added on import, such as T5's start token, and are not exported.
+
+_CODE = re.compile(r"[a-z]{2,3}_[A-Z][A-Za-z\d_]+")
 _MOST_IDS = 1 << 24
 
 
@@ -45,6 +49,7 @@ class TokenizerJson:
             raise ValueError(f"its tokenizer has ids up to {max(beyond):,}, and the model only {size:,} embeddings")
         self.pieces: list[str] = [tokenizer.id_to_token(number) or f"<unused{number}>" for number in range(size)]
         self.specials = self._find_specials(sorted(number for number in special if number < size))
+        self.codes = [self.pieces[n] for n in sorted(special) if n < size and _CODE.fullmatch(self.pieces[n])]
         self._reserved = sorted((special | set(self.specials.ids)) - {self.specials.unknown})
 
     def _find_specials(self, special: list[int]) -> Specials:
@@ -55,7 +60,7 @@ class TokenizerJson:
 
         if (end := named("eos", "sep")) is None:
             raise ValueError("its tokenizer names no EOS or SEP token")
-        start, separator, unknown = named("bos", "cls"), named("sep"), named("unk")
+        start, separator, unknown = named(f"{OURS}start", "bos", "cls"), named("sep"), named("unk")
         framed = self._tokenizer.encode("a")
         opening = tuple(framed.ids[: [*framed.special_tokens_mask, 0].index(0)])
         # A byte-level model names an unknown token, but never produces it.
@@ -90,6 +95,9 @@ class TokenizerJson:
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(ids), skip_special_tokens=True))
+
+    def normalised(self, text: str, side: str) -> str:
+        return str(normalizer.normalize_str(text)) if (normalizer := self._tokenizer.normalizer) else text
 
     def identity(self) -> Sequence[bytes]:
         return self.serialized.encode(), json.dumps([len(self.pieces), asdict(self.specials)]).encode()

@@ -1,5 +1,6 @@
 """Convert text to token ids and back, with a SentencePiece vocabulary or with that of an imported model."""
 
+import copy
 import hashlib
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -12,7 +13,7 @@ from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.examples import Field
 from polyhead.data_pipeline.vocab import tokenizer_json
 from polyhead.data_pipeline.vocab.sentence_pieces import BOS, FILE, SIDE_FILES, SentencePieces, learn
-from polyhead.data_pipeline.vocab.tokenizer import TABLE, VERSION, Tokenizer
+from polyhead.data_pipeline.vocab.tokenizer import SIDES, TABLE, VERSION, Tokenizer
 
 FILES = (FILE, TABLE, *SIDE_FILES, tokenizer_json.FILE)
 
@@ -27,6 +28,9 @@ class Vocabulary:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer, self.specials, self.opening = tokenizer, tokenizer.specials, tokenizer.specials.opening
+        self.lead = self.opening  # These tokens go before each source, and those of `opening` before each target.
+        self._after_end: Sequence[Sequence[int]] = ((), ())
+        self._start = self.specials.end if self.opening else self.specials.start
 
     @classmethod
     def of_models(cls, source: bytes, target: bytes, pieces: list[str] | None = None) -> "Vocabulary":
@@ -93,7 +97,42 @@ class Vocabulary:
     @property
     def decoder_start(self) -> int:
         """Return the first decoder input: BOS, or EOS where each text opens with BOS itself, as in BART."""
-        return self.specials.end if self.opening else self.specials.start
+        return self._start
+
+    @property
+    def starts_with_last(self) -> bool:
+        """Tell whether training starts the decoder with its target's last token, as in models with language codes.
+
+        That is EOS, but for the first mBART, whose targets end with their code.
+        """
+        return bool(self.tokenizer.codes)
+
+    def framed(
+        self,
+        *,
+        lead: Sequence[int],
+        opening: Sequence[int] | None = None,
+        start: int | None = None,
+        after_end: Sequence[Sequence[int]] = ((), ()),
+    ) -> "Vocabulary":
+        """Return the same subwords with other tokens round each text, as one direction of a multilingual model needs.
+
+        `after_end` has the tokens that follow EOS on each side.
+        """
+        other = copy.copy(self)
+        other.lead, other.opening = tuple(lead), self.opening if opening is None else tuple(opening)
+        other._start, other._after_end = self._start if start is None else start, after_end
+        return other
+
+    def closing(self, side: str) -> tuple[int, ...]:
+        """Return the tokens that end each text of a side: EOS, and for some models a language's code."""
+        return self.specials.end, *self._after_end[SIDES.index(side)]
+
+    def id_of(self, piece: str) -> int:
+        try:
+            return self.tokenizer.pieces.index(piece)
+        except ValueError:
+            raise InputError(f"the model's vocabulary lacks its own language code {piece}.") from None
 
     @cached_property
     def digest(self) -> str:
@@ -122,12 +161,13 @@ class Vocabulary:
 
     def encode_field(self, texts: list[bytes], side: str = "source") -> Field:
         """Do what `encode` does, but from UTF-8 bytes to a flat `Field`."""
-        return self.frame(self.tokenize_field(texts, side))
+        return self.frame(self.tokenize_field(texts, side), side)
 
-    def frame(self, field: Field) -> Field:
-        """Put the `opening` tokens before each sequence, and EOS after it."""
-        special_ids = np.array([*self.opening, self.specials.end], np.int32)
-        places = np.stack([field.offsets[:-1]] * len(self.opening) + [field.offsets[1:]], 1)
+    def frame(self, field: Field, side: str = "source") -> Field:
+        """Put the side's special tokens before and after each sequence."""
+        before, after = self.lead if side == "source" else self.opening, self.closing(side)
+        special_ids = np.array([*before, *after], np.int32)
+        places = np.stack([field.offsets[:-1]] * len(before) + [field.offsets[1:]] * len(after), 1)
         tokens = np.insert(field.tokens, places.ravel(), np.tile(special_ids, len(places)))
         return Field(tokens, field.lengths + len(special_ids))
 
@@ -141,6 +181,7 @@ class NoVocabulary(Vocabulary):
 
     digest = ""
     decoder_start = BOS
+    starts_with_last = False
 
     def __init__(self) -> None:
         pass

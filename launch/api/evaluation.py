@@ -72,6 +72,7 @@ def evaluate(
         from polyhead.train.inference.text_to_text import TextToText
 
         model = TextToText.load(models, device, precision=precision, engine=engine, shortlist=shortlist)
+        model = model.toward(source_lang, target_lang) if model.metadata.directions else model
     context = Context(
         source_lang,
         target_lang,

@@ -27,6 +27,8 @@ def main(arguments: Sequence[str]) -> int:
     from polyhead.train.storage.model_folder import StoredModel
 
     stored, source, target = StoredModel.load(options.model), clean(options.text), clean(options.target or "")
+    if stored.metadata.directions and stored.metadata.directions.marking != "tag":
+        raise InputError("the page cannot show a model that takes language codes or prompts, such as NLLB or T5.")
     if not source:
         raise InputError("--text is empty.")
     for flag, text, side in (("--text", source, "source"), ("--target", target, "target")):

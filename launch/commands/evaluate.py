@@ -25,6 +25,7 @@ def main(arguments: Sequence[str]) -> int:
         from polyhead.launch.console.loading import load_text_to_text
 
         model = load_text_to_text(options.models, options.device, **flags.engine_options(options))
+        model = model.toward(options.source_lang, options.target_lang) if model.metadata.directions else model
     found = _read(options, model and model.metadata)
     evaluator = Evaluator(
         found.references,

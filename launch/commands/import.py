@@ -25,10 +25,16 @@ def main(arguments: Sequence[str]) -> int:
     stored = from_huggingface.read(Repository(options.name))
     languages = {key: value for key in ("source_lang", "target_lang") if (value := getattr(options, key))}
     metadata = stored.metadata.model_copy(update=languages)
+    if metadata.directions and languages:  # These become its default direction.
+        metadata.directions.choose(options.source_lang, options.target_lang)
     with output_folder(options.output) as folder:
         save_model(folder, metadata, stored.model.state_dict(), stored.vocabulary)
     if metadata.task != "translation":
         log.info("%s is a model for the task %s", options.output, metadata.task)
+    elif metadata.directions and (metadata.directions.listed or metadata.directions.codes):
+        log.info("%s takes --from and --to. %s.", options.output, metadata.directions.describe())
+    elif metadata.directions:
+        log.info("%s names no direction that it translates. Fine-tune it with train.init_from.", options.output)
     elif "und" in (metadata.source_lang, metadata.target_lang):
         log.warning("the model does not name its languages; give --source-lang and --target-lang for the right BLEU")
     else:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from polyhead.data_pipeline import vocab
 from polyhead.data_pipeline.atomic import CHECKSUMS, Damaged, verify_files
-from polyhead.data_pipeline.config import SPLITS, default_cache
+from polyhead.data_pipeline.config import GENERAL, SPLITS, default_cache
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.inputs import remote
 from polyhead.data_pipeline.loading.dataset import Dataset, local_folder
@@ -26,7 +26,9 @@ log = logging.getLogger(__name__)
 def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser("polyhead inspect", description=__doc__)
     parser.add_argument("path", metavar="PATH", help="a folder, or the URL of shards")
-    parser.add_argument("--pairs", choices=SPLITS, metavar="SPLIT", help="print a split's examples as JSON lines")
+    parser.add_argument(
+        "--pairs", choices=(*SPLITS, GENERAL), metavar="SPLIT", help="print a split's examples as JSON lines"
+    )
     options = parser.parse_args(arguments)
     if remote.is_url(options.path):
         _show_data(options.path, options.pairs)
@@ -97,6 +99,8 @@ def describe_model(folder: Path) -> Iterator[str]:
         f", {metadata.source_lang} to {metadata.target_lang}" if metadata.source_lang != metadata.target_lang else ""
     )
     yield f"task        {metadata.task}{languages}{origin}"
+    if metadata.directions and (metadata.directions.listed or metadata.directions.codes):
+        yield f"directions  {metadata.directions.describe().split(' are ', 1)[1]}"
     yield f"parameters  {sum(weight.numel() for weight in weights.values()):,}"
     if metadata.vocab_size:
         yield f"vocabulary  {metadata.vocab_size:,} pieces"
@@ -150,7 +154,7 @@ def _show_run(path: Path) -> None:
 
 def _show_results(run: run_folder.RunFolder) -> None:
     results = run.results(strict=True) or {}
-    for split in SPLITS:
+    for split in (*SPLITS, GENERAL):
         if scores := results.get(split):
             task = config_of(results["task"]) if results.get("task") in task_names() else TaskConfig
             print(f"{split:12}{task.show(scores, between=', ')} at step {results['step']:,}")

@@ -44,7 +44,8 @@ def main(arguments: Sequence[str]) -> int:
 def _describe(plan: Plan, config: Config, cluster: Cluster) -> Iterator[str]:
     tokens = {"target": "target tokens", "tokens": "tokens"}.get(config.data.counted, config.data.unit)
     yield f"device          {cluster.ranks} x {plan.device}"
-    yield f"parameters      {plan.parameters:,}"
+    trained = f", of which {plan.trained_parameters:,} are trained" * (plan.trained_parameters != plan.parameters)
+    yield f"parameters      {plan.parameters:,}{trained}"
     yield f"a step          {config.train.batch_tokens:,} {tokens}, {plan.step_flops:.2e} FLOPs"
     yield f"micro-batch     {plan.micro_batch_tokens:,} {tokens.removeprefix('target ')}"
     epoch = f"{plan.steps_in_epoch:,.0f} steps" if plan.steps_in_epoch else "unknown"

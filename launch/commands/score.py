@@ -18,7 +18,7 @@ def main(arguments: Sequence[str]) -> int:
     add("-o", "--output", type=Path, metavar="FILE", help="written whole (default: stdout)")
     add("--alpha", type=float, default=0.0, metavar="A", help="divide by the length penalty, as a search does")
     add("--penalty", choices=["gnmt", "fairseq"], help="its kind (default: the model's decode.penalty)")
-    corpus_flags.add_reading(parser).add_argument("--target-lang", metavar="L", help="(default: the model's)")
+    corpus_flags.add_reading(parser).add_argument("--target-lang", "--to", metavar="L", help="(default: the model's)")
     flags.add_device(parser)
     options = parser.parse_intermixed_args(arguments)
     if bool(options.test) == bool(options.source or options.target) or bool(options.source) != bool(options.target):
@@ -28,6 +28,7 @@ def main(arguments: Sequence[str]) -> int:
     from polyhead.launch.corpora import Context
 
     model = load_text_to_text(options.models, options.device, precision=options.precision)
+    model = model.toward(options.source_lang, options.target_lang) if model.metadata.directions else model
     checked = model.options(alpha=options.alpha, penalty=options.penalty, batch_tokens=options.batch_tokens)
     context = Context(**corpus_flags.reading_options(options), model=Path(options.models[0]), metadata=model.metadata)
     pairs, files = segments.pairs(context, options.test, options.source, options.target)

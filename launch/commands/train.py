@@ -83,7 +83,11 @@ def _summary(results: dict[str, Any], config: Config) -> str:
     lines = []
     for sample in results["samples"]:
         lines += [*(f"{name + ':':12} {text}" for name, text in zip(results["columns"], sample, strict=True)), ""]
-    for split in ("valid", "test"):
+    for split, scores in results.get("initial", {}).items():
+        beam = f", with a beam of {scores['beam']}" if "beam" in scores else ""
+        lines.append(f"{split} before training{beam}: {config.task.show(scores)}")
+    for split in ("valid", "general", "test"):
         if scores := results.get(split):
             lines.append(f"{split}{origin}: {config.task.show(scores)}  {scores.get('signature', '')}".rstrip())
+            lines += [f"  {way}: {config.task.show(own)}" for way, own in scores.get("directions", {}).items()]
     return "\n".join([*lines, f"model: {config.run.path / 'model'}"])

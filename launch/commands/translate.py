@@ -15,6 +15,7 @@ def main(arguments: Sequence[str]) -> int:
     from polyhead.launch.console.loading import load_text_to_text
 
     translator = load_text_to_text(options.models, options.device, **flags.engine_options(options))
+    translator = translator.toward(options.source_lang, options.target_lang)
     given = {"nbest": options.nbest, **flags.sampling_options(options)}
     if options.glossary:
         metadata = translator.metadata
@@ -32,6 +33,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("polyhead translate", description=__doc__)
     flags.add_texts(parser)
     add = parser.add_argument
+    add("--from", dest="source_lang", metavar="LANG", help="the source language, for a model that has several")
+    add("--to", dest="target_lang", metavar="LANG", help="the target language, for a model that has several")
     add("--nbest", type=int, metavar="N", help="N lines for each: INDEX ||| TEXT ||| logprob= L ||| SCORE")
     flags.add_search(parser, engines=True)
     flags.add_sampling(parser)

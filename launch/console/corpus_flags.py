@@ -11,7 +11,12 @@ def add_reading(parser: argparse.ArgumentParser, test_help: str = TEST_HELP) -> 
     group = parser.add_argument_group("corpus")
     add = group.add_argument
     add("--test", action="append", default=[], metavar="CORPUS", help=test_help)
-    add("--source-lang", metavar="L", help="(default: the model's, else the one that the files state, else en)")
+    add(
+        "--source-lang",
+        "--from",
+        metavar="L",
+        help="(default: the model's, else the one that the files state, else en)",
+    )
     add("--columns", type=lambda text: tuple(text.split(",")), metavar="A,B", help="a table's sides, by name or number")
     add("--raw", action="store_true", help="read a file's lines as they stand, even if it looks like a table or markup")
     return group

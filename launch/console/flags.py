@@ -101,7 +101,12 @@ def add_scoring(parser: argparse.ArgumentParser, metrics: Sequence[str], default
         return names
 
     add = parser.add_argument
-    add("--target-lang", metavar="L", help="picks the tokenizer (default: the model's, or by the reference's script)")
+    add(
+        "--target-lang",
+        "--to",
+        metavar="L",
+        help="picks the tokenizer (default: the model's, or by the reference's script)",
+    )
     add("--tokenize", choices=["13a", "intl", "zh", "char", "ja-mecab", "ko-mecab", "none"], help="BLEU's, outright")
     add("--metrics", type=listed, metavar="LIST", help=f"of {','.join(metrics)} (default: {default})")
     add("--json", action="store_true", help="print one JSON object")

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from polyhead.data_pipeline.config import GENERATED, NAMED, SPLITS, Data, Entry
+from polyhead.data_pipeline.config import GENERATED, NAMED, Data, Entry
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.inputs import remote
 from polyhead.data_pipeline.inputs.locate import locate
@@ -47,7 +47,7 @@ class Mounts:
                 written.append(local_folder(data.dir))
             is_fetched = data.not_downloaded() or _urls(data)
             (written if is_fetched else read).append(data.cache)
-            for split in SPLITS:
+            for split in data.splits:
                 read += (path for entry in data.corpora(split) for path in _corpus_folders(entry, data.cache))
         return cls(written, [path for path in read if path.exists()])
 
@@ -96,7 +96,7 @@ def _set_by(variable: str, default: str) -> Path:
 
 
 def _urls(data: Data) -> list[str]:
-    entries = [entry for split in SPLITS for entry in data.corpora(split)]
+    entries = [entry for split in data.splits for entry in data.corpora(split)]
     names = [data.dir, *(name for entry in entries for name in (entry.path, entry.source, entry.target) if name)]
     return [name for name in names if remote.is_url(name)]
 

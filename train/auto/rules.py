@@ -4,7 +4,7 @@ docs/recipe.md states these rules, and the range on which they were tried.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -52,6 +52,7 @@ KEYS = (
 _OF_SHARDS = "as in the shards of data.dir"
 _WIDEST_TRIED = 192
 _EPOCHS, _MOST_EPOCHS = 40, 100  # the epochs without a time budget, and the upper bound with one
+_FINE_TUNING_EPOCHS = 10
 # These are the smallest corpus and the smallest budget from which a model learns to translate.
 _FEWEST_PAIRS, _FEWEST_TOKENS = 5000, 300_000
 # On a CPU, the weights' update takes as long as the passes over this many tokens for each unit of the width.
@@ -140,17 +141,35 @@ class Choices:
         batch = self._given.get("train.batch_tokens") or self._within_limits(0.9 * tokens**0.5)
         seconds = passes * (1 + _UPDATE_TOKENS * shape.width / batch)
         seconds += passes * _DISPATCH_TOKENS * max(0, 1 / batch - 1 / GAUGE_TOKENS)  # The timing includes its share.
-        if self._given.get("train.augmentation", self._given["task.name"] == "translation"):
+        if self._augments:
             seconds += passes * _AUGMENTATION_GROWTH + call * _AUGMENTATION_CALLS
         corpus, steps = self._corpus, min(tokens / batch, 1e9)
-        every = self._given.get("eval.every_steps", _validation_interval(steps))
+        every = self._given.get("eval.every_steps", self._validation_interval(steps))
         validated = corpus.valid_tokens or _USUAL_VALIDATION * corpus.target_tokens / corpus.pairs
         # The validation after the last step is outside the budget, so on average half an interval goes without one.
         share = max(0.0, 1 / every - 0.5 / steps) * validated / batch if every else 0.0
         return seconds + share * (passes * _VALIDATION_TOKENS + call * _VALIDATION_CALLS)
 
     @property
+    def _adapts(self) -> bool:
+        """Tell whether the run fine-tunes with Adam, as it does from a published model."""
+        return bool(self._given["train.init_from"]) and self._given["optim.kind"] == "adam"
+
+    @property
+    def _augments(self) -> bool:
+        return bool(
+            self._given.get("train.augmentation", self._given["task.name"] == "translation" and not self._adapts)
+        )
+
+    def _validation_interval(self, steps: float) -> int:
+        if self._adapts:  # The best step is kept, so even a short run needs a few to choose from.
+            return min(5000, max(50, 10 * round(steps / 40)))
+        return min(5000, max(500, 100 * round(steps / 400)))
+
+    @property
     def _epochs(self) -> int:
+        if self._adapts:
+            return _FINE_TUNING_EPOCHS
         return _MOST_EPOCHS if self._given["train.max_minutes"] else _EPOCHS
 
     def _shape(self) -> Shape:
@@ -206,10 +225,11 @@ class Choices:
         most = math.ceil(self._epochs * self._corpus.target_tokens / batch)
         self._choose("train.max_steps", most, f"{self._epochs} epochs at the most")
         repeats, reason = epochs * (epochs >= 3), f"for about {_count(epochs)} epochs"
-        self._choose("model.dropout", round(min(0.3, repeats / 150), 2), reason)
+        self._choose("model.dropout", 0.1 if self._adapts and epochs > 1 else round(min(0.3, repeats / 150), 2), reason)
         translates = self._given["task.name"] == "translation"
         why = "so that the model copes with real text" if translates else "as the task is not translation"
-        is_augmented = self._choose("train.augmentation", float(translates), why)
+        why = "as the model is fine-tuned as it was trained" if self._adapts else why
+        is_augmented = self._choose("train.augmentation", float(self._augments), why)
         if self._given["train.init_from"] or self._given["data.vocabulary"]:
             self._choose("train.subword_dropout", 0.0, "as the vocabulary comes from elsewhere")
         elif is_augmented:
@@ -217,13 +237,16 @@ class Choices:
         else:
             self._choose("train.subword_dropout", round(min(0.1, repeats / 100), 2), reason)
         lr, reason = 1e-2 * min(1, 128 / shape.width), f"for a width of {shape.width}"
-        if self._given["train.init_from"]:
+        if self._adapts:
+            factor = rate_factor(self._given["model.variants"], self._given["train.lora_rank"])
+            lr, reason = factor * 1e-4 * (1024 / shape.width) ** 0.5, f"to fine-tune this model, {reason}"
+        elif self._given["train.init_from"]:
             lr, reason = lr / 10, f"a tenth of that {reason}, to fine-tune"
         elif self._given["optim.kind"] != "muon" or self._given["model.norm"] != "pre":
             lr, reason = lr / 4, f"a quarter of that {reason}, as this is not Muon with pre-norm"
         self._choose("optim.lr", float(f"{lr:.2g}"), reason)
         self._choose("optim.warmup_steps", min(4000, math.ceil(0.06 * steps)), f"for about {steps:,} steps")
-        self._choose("eval.every_steps", _validation_interval(steps), "so that it takes little time")
+        self._choose("eval.every_steps", self._validation_interval(steps), "so that it takes little time")
 
     def _warn(self, shape: Shape, tokens: float) -> None:
         """Add a warning if the corpus or the budget is too small, or the rules are untried for this run."""
@@ -238,13 +261,14 @@ class Choices:
                 f"the budget is too short to train on: about {_count(tokens)} target tokens, where a model needs "
                 f"{_count(_FEWEST_TOKENS)} to begin to translate. Raise train.max_minutes or train.max_steps."
             )
-        if self._hardware and (self._hardware.gpus or shape.width > _WIDEST_TRIED):
+        if self._hardware and (self._hardware.gpus or shape.width > _WIDEST_TRIED) and not self._adapts:
             tried = f"on CPUs, up to a width of {_WIDEST_TRIED}"
             self.warnings.append(f"these choices are untried: the rules were tried only {tried}.")
 
 
-def _validation_interval(steps: float) -> int:
-    return min(5000, max(500, 100 * round(steps / 400)))
+def rate_factor(variants: Collection[str], lora_rank: int) -> float:
+    """Return by how much to raise a usual fine-tuning rate. T5's weights are large, and LoRA's factors start small."""
+    return (4 if "relative_bias" in variants else 1) * (4 if lora_rank else 1)
 
 
 def _count(number: float) -> str:

@@ -47,18 +47,22 @@ def divide(model: nn.Module, count: int) -> list[Bucket]:
     blocks about equally.
     """
     blocks, seen = list(_blocks(model)) if count else [], set[int]()
-    total = sum(parameter.numel() for parameter in nn.ModuleList(blocks).parameters())
+    total = sum(parameter.numel() for parameter in _trained(nn.ModuleList(blocks)))
     buckets, before = [Bucket([], []) for _ in range(count)], 0
     for block in blocks:
-        own = [parameter for parameter in block.parameters() if id(parameter) not in seen]
+        own = [parameter for parameter in _trained(block) if id(parameter) not in seen]
         size = sum(parameter.numel() for parameter in own)
         bucket = buckets[min(count - 1, (before + size // 2) * count // max(1, total))]
         bucket.parameters.extend(own)
         bucket.blocks.append(block)
         seen.update(map(id, own))
         before += size
-    outside = Bucket([parameter for parameter in model.parameters() if id(parameter) not in seen], [])
+    outside = Bucket([parameter for parameter in _trained(model) if id(parameter) not in seen], [])
     return [bucket for bucket in (outside, *buckets) if bucket.parameters]
+
+
+def _trained(module: nn.Module) -> list[nn.Parameter]:
+    return [parameter for parameter in module.parameters() if parameter.requires_grad]
 
 
 def _blocks(module: nn.Module) -> Iterator[nn.Module]:

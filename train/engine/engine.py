@@ -64,7 +64,7 @@ class Engine:
     """Owns one rank's model and optimizer under DeepSpeed ZeRO, and takes optimizer steps with them.
 
     Weights and optimizer state go in and come out as unsharded fp32 tensors by parameter name, so that a checkpoint
-    depends on neither the ZeRO stage nor the number of ranks.
+    depends on neither the ZeRO stage nor the number of ranks. Frozen weights go in, but do not come out.
     """
 
     def __init__(
@@ -90,7 +90,7 @@ class Engine:
         model = build()
         if weights is not None:
             model.load_state_dict(weights)
-        self._parameters = dict(model.named_parameters())
+        self._parameters = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         # On one GPU, a single bucket spares the host DeepSpeed's loop over the gradients.
         use_buckets &= self._stage == 1 and not config.zero.offload and (ranks.size > 1 or use_graphs)
         groups = buckets.divide(model, buckets.block_buckets(ranks.size) if use_buckets else 0)

@@ -7,8 +7,11 @@ from typing import Any
 
 import yaml
 
+from polyhead.data_pipeline.directions import SEVERAL
+from polyhead.data_pipeline.text.languages import primary
 from polyhead.data_pipeline.transforms import turns
 from polyhead.train.exchange import protection
+from polyhead.train.exchange.usage import DIRECTIONS, directions_of, write_directions
 from polyhead.train.storage.model_folder import StoredModel
 
 _HEADINGS = {"sentences": "Sentences", "beam": "Beam", "bleu": "BLEU", "chrf": "chrF"}  # for scores that include BLEU
@@ -30,12 +33,18 @@ def write_card(
 ) -> None:
     """Write the card into `folder`. `results` are those of the run whose final model this is, or else empty."""
     metadata, shape = stored.metadata, stored.metadata.model
+    directions = directions_of(metadata)
+    write_directions(folder, metadata)
     pipeline = pipeline or pipeline_of(metadata.task)
     front_matter: dict[str, Any] = {"library_name": library, "pipeline_tag": pipeline, "tags": ["polyhead"]}
     title = f"A model for the task {metadata.task}"
     if translates := pipeline == "translation":
         front_matter["language"] = [metadata.source_lang, metadata.target_lang]
         title = f"Translation from {metadata.source_lang} to {metadata.target_lang}"
+        if directions:
+            pairs = (code for one in directions.listed for code in (one.source, one.target))
+            front_matter["language"] = languages = list(dict.fromkeys(map(primary, directions.codes or pairs)))
+            title = f"Translation between {len(languages):,} languages" if SEVERAL in title.split() else title
     parameters = sum(weight.numel() for weight in stored.model.parameters())
     pieces = f", and {metadata.vocab_size:,} subwords in its vocabulary" if metadata.vocab_size else ""
     lines = [
@@ -53,10 +62,15 @@ def write_card(
         lines.append(protection.ABOUT)
     hint = ", with one sentence in each text" if translates else ""
     lines.append(f"## Use\n\nIn this folder{hint}:\n\n```python\n{usage}```\n")
+    if directions and translates:
+        choices = directions.describe().replace("(", "(`").replace(")", "`)")
+        lines.append(f"`source_lang` and `target_lang` choose a direction, by `{DIRECTIONS}`. {choices}.\n")
     if metadata.task == "dialogue":
         other, own = (stored.vocabulary.pieces()[token] for token in turns.mark_ids(stored.vocabulary))
         lines.append(f"A text is the turns so far: the model's own each after `{own}`, the others after `{other}`.\n")
     if scored := {split: results[split] for split in ("valid", "test") if results.get(split)}:
+        for split, scores in list(scored.items()):
+            scored |= {f"{split} {way}": own for way, own in scores.get("directions", {}).items()}
         lines += ["## Scores\n\nPolyhead's own code measured these in fp32, before the export.\n", *_table(scored)]
     (folder / "README.md").write_text("\n".join(lines).rstrip() + "\n", encoding="utf-8")
 

@@ -46,6 +46,15 @@ class Repository:
         """Return the name to credit in a model card. For a folder it omits the path, which is private."""
         return self._folder.resolve().name if self._folder else self.name
 
+    def identity(self) -> list[Any]:
+        """Return what changes whenever the model does: its revision on the Hub, or its files' sizes and times."""
+        folder = self._file("config.json").parent
+        if not self._folder:
+            return [str(folder)]
+        with _reading(folder):
+            files = sorted(path for path in folder.iterdir() if path.is_file())
+            return [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+
     def find(self, file: str) -> Path | None:
         """Return a file's local path, downloading it if necessary, or None if the repository has no such file."""
         if self._folder:

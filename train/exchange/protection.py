@@ -9,6 +9,7 @@ from pathlib import Path
 from polyhead.data_pipeline.robustness import normalisation, truecasing
 from polyhead.data_pipeline.robustness.placeholders import OPEN_MARKS, WORD_MARKS
 from polyhead.data_pipeline.robustness.spans import Spans
+from polyhead.train.exchange.usage import parameters, signature
 from polyhead.train.storage.model_folder import StoredModel
 
 FILE = "protection.json"
@@ -56,10 +57,10 @@ def truecase(text):
     return recased if is_shorter and (is_title or text.isupper()) else text
 
 
-def translate(texts, beam=BEAM):
+def translate(texts, PARAMETERS):
     protected = [protect(text) for text in texts]
     inputs, results = [truecase(text) for text, _ in protected], []
-    for original, (text, spans), read, output in zip(texts, protected, inputs, generate(inputs, beam)):
+    for original, (text, spans), read, output in zip(texts, protected, inputs, generate(inputs, ARGUMENTS)):
         output = output.replace("ß", "ẞ").upper() if text.isupper() and read != text else output
         output = regex.sub("([\\x0e\\x10\\x12\\x14\\x16\\x18\\x1a]+) ", r" \\1", output)  # These open a pair.
         output = regex.sub("[\\x01-\\x08\\x0e-\\x1b]", lambda found: spans.pop(found[0], ""), output)
@@ -87,6 +88,13 @@ def protected_usage(folder: Path, stored: StoredModel, usage: str) -> str:
     }
     (folder / FILE).write_text(json.dumps(rules, indent=1) + "\n")
     split = "source.encode" if "source.encode" in usage else "tokenizer.tokenize"
-    code = _CODE.replace("FILE", FILE).replace("SPLIT", split).replace("BEAM", str(stored.metadata.decode.beam))
+    code = (
+        _CODE.replace("FILE", FILE).replace("SPLIT", split).replace("ARGUMENTS", ", ".join(parameters(stored.metadata)))
+    )
+    code = code.replace("PARAMETERS", signature(stored.metadata))
     imports = "import json\nimport pathlib\nimport unicodedata\n\nimport regex\n"
-    return imports + usage.replace("def translate(", "def generate(") + code
+    return (
+        imports
+        + usage.removeprefix("import json\nimport pathlib\n\n").replace("def translate(", "def generate(")
+        + code
+    )

@@ -5,29 +5,23 @@ from pathlib import Path
 from typing import Any
 
 from polyhead.data_pipeline.vocab import SIDE_FILES
+from polyhead.data_pipeline.vocab.tokenizer_json import FILE, TokenizerJson
+from polyhead.train.exchange import usage
 from polyhead.train.exchange.card import write_card
 from polyhead.train.inference.ct2.conversion import convert
 from polyhead.train.storage.model_folder import StoredModel
 
-_USAGE = """\
-import ctranslate2
-import sentencepiece
-
-translator = ctranslate2.Translator(".")
-source = sentencepiece.SentencePieceProcessor("source.spm")
-target = sentencepiece.SentencePieceProcessor("target.spm")
-
-
-def translate(texts, beam={beam}):
-    results = translator.translate_batch(source.encode(texts, out_type=str), beam_size=beam)
-    return [target.decode(result.hypotheses[0]) for result in results]
-"""
-
 
 def export(stored: StoredModel, folder: Path, precision: str, results: Mapping[str, Any]) -> None:
-    """Write the model, its SentencePiece models and a model card into `folder`."""
-    weights = {name: weight.numpy() for name, weight in stored.model.state_dict().items()}
-    convert(stored.metadata.model, weights, stored.vocabulary.pieces(), folder, precision, adds_eos=True)
-    for name, model in zip(SIDE_FILES, stored.vocabulary.models, strict=True):
-        (folder / name).write_bytes(model)
-    write_card(folder, stored, "ctranslate2", _USAGE.format(beam=stored.metadata.decode.beam), results)
+    """Write the model, its tokenizer's files and a model card into `folder`."""
+    weights, vocabulary = (
+        {name: weight.numpy() for name, weight in stored.model.state_dict().items()},
+        stored.vocabulary,
+    )
+    convert(stored.metadata, weights, vocabulary, folder, precision, by_name=True)
+    if isinstance(vocabulary.tokenizer, TokenizerJson):
+        (folder / FILE).write_bytes(vocabulary.tokenizer.serialized.encode())
+    else:
+        for name, model in zip(SIDE_FILES, vocabulary.models, strict=True):
+            (folder / name).write_bytes(model)
+    write_card(folder, stored, "ctranslate2", usage.of_ctranslate2(stored), results)

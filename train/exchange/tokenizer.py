@@ -8,11 +8,11 @@ from typing import Any
 from polyhead.data_pipeline.atomic import explained
 from polyhead.data_pipeline.imports import require
 from polyhead.data_pipeline.vocab import Vocabulary
-from polyhead.data_pipeline.vocab.tokenizer_json import FILE, TokenizerJson
+from polyhead.data_pipeline.vocab.tokenizer_json import FILE, OURS, TokenizerJson
 
 SETTINGS = "tokenizer_config.json"
 # Each of these files lists the tokens. Without any of them, `transformers` would make up an empty vocabulary.
-SOURCES = (FILE, "vocab.txt", "vocab.json")
+SOURCES = (FILE, "vocab.txt", "vocab.json", "spiece.model", "sentencepiece.bpe.model")
 EXTRAS = ("config.json", SETTINGS, "merges.txt", "special_tokens_map.json", "added_tokens.json")
 
 _LOCAL_KEYS = ("is_local", "local_files_only", "name_or_path")
@@ -39,4 +39,11 @@ def tokenizer_files(vocabulary: Vocabulary) -> dict[str, dict[str, Any] | bytes]
     """Return the tokenizer's files by name if the vocabulary is a tokenizer.json, and otherwise none."""
     if not isinstance(tokenizer := getattr(vocabulary, "tokenizer", None), TokenizerJson):
         return {}
-    return {FILE: tokenizer.serialized.encode(), SETTINGS: tokenizer.settings}
+    settings = {key: value for key, value in tokenizer.settings.items() if not key.startswith(OURS)}
+    return {FILE: tokenizer.serialized.encode(), SETTINGS: settings}
+
+
+def m2m_codes(kind: str) -> list[str]:
+    """Return the language codes that `M2M100Tokenizer` numbers after its table. No file of a model lists them."""
+    module = require("transformers.models.m2m_100.tokenization_m2m_100", "huggingface")
+    return [f"__{language}__" for language in module.FAIRSEQ_LANGUAGE_CODES[kind]]

@@ -76,11 +76,11 @@ class Corrector(TextToText):
         proposed = {}
         for number, (request, best) in enumerate(zip(requests, lists, strict=True)):
             constrained = request.goal.terms or len(request.goal.prefix) > len(self._opening)
-            written = self._vocabulary.decode(request.source).split()
+            written = self._vocabulary.decode(request.source[request.lead :]).split()
             if best and not constrained and (some := edits(written, best[0].text.split())):
                 proposed[number] = written, some
         pairs = [
-            (requests[number].source, self._framed(self._goals.target(edited(written, alone))))
+            (requests[number].source, self._as_output(self._goals.target(edited(written, alone))))
             for number, (written, some) in proposed.items()
             for alone in [[], *([edit] for edit in some)]
         ]
@@ -89,7 +89,7 @@ class Corrector(TextToText):
         for number, (written, some) in proposed.items():
             unchanged = next(totals)
             texts[number] = edited(written, [edit for edit in some if next(totals) > unchanged + margin])
-        pairs = [(requests[number].source, self._framed(self._goals.target(text))) for number, text in texts.items()]
+        pairs = [(requests[number].source, self._as_output(self._goals.target(text))) for number, text in texts.items()]
         penalty, rescored = (
             LengthPenalty(options.penalty, options.alpha),
             self._decoder.forced(pairs, options.batch_tokens),

@@ -1,15 +1,17 @@
 """Translate or score lines of text with an encoder-decoder. A problem with a line becomes a warning on that line."""
 
+import copy
 import math
 import os
 import re
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from polyhead.data_pipeline.directions import Direction, Directions, stated
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.robustness.placeholders import MOST_ITEMS, is_of_words
 from polyhead.data_pipeline.text import sentences
@@ -22,6 +24,7 @@ from polyhead.train.inference.lines import Answer, Line, Translation, log_warnin
 from polyhead.train.inference.omissions import is_far_shorter
 from polyhead.train.inference.options import Options
 from polyhead.train.inference.protection.protector import Protector
+from polyhead.train.inference.router import Router
 from polyhead.train.search import Hypothesis, LengthPenalty, Symbols
 from polyhead.train.storage.model_folder import TRANSLATION, ModelMetadata, StoredModel, find_model, open_model
 from polyhead.train.task_config import task_of
@@ -51,9 +54,24 @@ class TextToText:
     reads_beginning: ClassVar[bool] = False  # whether only a line's beginning matters, so that it may have any length
 
     def __init__(
-        self, models: "Sequence[Seq2Seq]", vocabulary: Vocabulary, metadata: ModelMetadata, engine: Engine | None = None
+        self,
+        models: "Sequence[Seq2Seq]",
+        vocabulary: Vocabulary,
+        metadata: ModelMetadata,
+        engine: Engine | None = None,
+        direction: Direction | None = None,
     ) -> None:
-        """The `models` are run by torch, as an ensemble. Another `engine` brings its own model instead."""
+        """The `models` are run by torch, as an ensemble. Another `engine` brings its own model instead.
+
+        A multilingual model passes each line on to an instance for one `direction`.
+        """
+        self._router: Router | None = None
+        self._for_direction = cache(partial(_for_direction, models, vocabulary, metadata, engine))
+        if (directions := metadata.directions) and (directions.listed or directions.codes):
+            if direction or metadata.task != TRANSLATION:
+                vocabulary = directions.framed(vocabulary, direction or directions.listed[0])
+            else:
+                self._router = Router(directions, (metadata.source_lang, metadata.target_lang))
         if engine is None:
             from polyhead.train.inference.batching import BatchDecoder
 
@@ -64,7 +82,27 @@ class TextToText:
         shapes = [model.config for model in models] or [metadata.model]
         tables = [shape.max_positions for shape in shapes if shape.positions == "learned"]
         # The special tokens take some of the learned positions, and a source's own tokens get the rest.
-        self._max_source_tokens = min(tables, default=sys.maxsize) - len(vocabulary.opening) - 1
+        self._max_source_tokens = min(tables, default=sys.maxsize) - len(self._framed([]))
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """Return the vocabulary as it frames this instance's texts."""
+        return self._vocabulary
+
+    def toward(self, source: str | None, target: str | None) -> Self:
+        """Return this model for one direction, or raise `InputError` if it lacks that. None leaves a side as it is."""
+        if not (source or target) or self.metadata.task != TRANSLATION:
+            return self
+        other, own = copy.copy(self), (self.metadata.source_lang, self.metadata.target_lang)
+        if self._router:
+            other._router = self._router.toward(source, target)
+            own = (chosen.source, chosen.target) if (chosen := other._router.chosen) else own
+        else:
+            own = stated(own[0]) or source or own[0], stated(own[1]) or target or own[1]
+            Directions(listed=[Direction(source=own[0], target=own[1])]).choose(source, target)
+            other.__dict__.pop("_protector", None)
+        other.metadata = self.metadata.model_copy(update={"source_lang": own[0], "target_lang": own[1]})
+        return other
 
     @staticmethod
     def load(
@@ -124,7 +162,18 @@ class TextToText:
         """
         lists = (options.nbest or 1) // 32  # Long n-best lists take the memory, so fewer lines fit in a window.
         for window in windows(lines, lambda line: len(line.text) + len(line.prefix) + lists * (len(line.text) + 20)):
-            yield from (self._protected if options.protect and self._protector else self._answer)(window, options)
+            yield from self._routed(self._router, window, options) if self._router else self._window(window, options)
+
+    def _window(self, lines: Sequence[Line], options: Options) -> list[Answer]:
+        return (self._protected if options.protect and self._protector else self._answer)(lines, options)
+
+    def _routed(self, router: Router, lines: Sequence[Line], options: Options) -> list[Answer]:
+        def answer(direction: Direction, texts: dict[int, str]) -> list[Answer]:
+            untagged = [replace(lines[index], text=text) for index, text in texts.items()]
+            return self._for_direction(direction)._window(untagged, options)
+
+        answers = router.each([(line.number, line.text) for line in lines], answer)
+        return [replace(answer, line=line) for answer, line in zip(answers, lines, strict=True)]
 
     def _protected(self, lines: Sequence[Line], options: Options) -> list[Answer]:
         """Answer one window through the protector. Blank lines and those past a limit go round it."""
@@ -158,6 +207,8 @@ class TextToText:
     def check(self, lines: Iterable[Line], options: Options) -> None:
         """Raise an InputError for the first line that is past a limit, without decoding any."""
         for line in lines:
+            if self._router:
+                self._router.route(line.number, line.text)
             if refusal := self.refusal(line, options):
                 raise InputError(f"line {line.number:,} {refusal}.")
 
@@ -169,28 +220,35 @@ class TextToText:
         return (answer.translations[0].score for answer in log_warnings(self._scored(pairs, options)))
 
     def _scored(self, pairs: Iterable[tuple[str, str]], options: Options) -> Iterator[Answer]:
-        penalty, number, most = LengthPenalty(options.penalty, options.alpha), 0, limits.LONGEST_LINE
-        for window in windows(pairs, lambda pair: len(pair[0]) + len(pair[1])):
-            read = [(clean(source[:most]), clean(target[:most])) for source, target in window]
-            read = (
-                [self._protector.for_scoring(*pair) for pair in read] if options.protect and self._protector else read
-            )
-            sources, shortened = self._sources([source for source, _ in read], options)
-            targets = self._vocabulary.encode([target for _, target in read], "target")
-            encoded = list(zip(map(self._framed, sources), targets, strict=True))
-            excesses = [self._excess(*both) for both in zip(window, encoded, strict=True)]
-            fitting = [pair for pair, excess in zip(encoded, excesses, strict=True) if not excess]
-            totals = iter(self._decoder.forced(fitting, options.batch_tokens))
-            for texts, target, excess, is_cut in zip(window, targets, excesses, shortened, strict=True):
-                number += 1
-                warnings = [_NOT_TEXT] if any(map(_UNREADABLE.search, texts)) else []
-                if excess:
-                    warnings.append(f"has over {excess} and was not scored")
-                elif is_cut or len(texts[0]) > most:
-                    warnings.append(f"was scored on a source cut to the model's {options.max_source_length:,} tokens")
-                total = math.nan if excess else next(totals)
-                scored = Translation(texts[1], total, total / penalty(len(target)))
-                yield Answer(Line(number, texts[0]), [scored], warnings)
+        def score(window: list[tuple[int, tuple[str, str]]], direction: Direction, texts: dict[int, str]) -> Any:
+            untagged = [(window[index][0], (text, window[index][1][1])) for index, text in texts.items()]
+            return list(self._for_direction(direction)._scored_window(untagged, options))
+
+        for window in windows(enumerate(pairs, 1), lambda numbered: sum(map(len, numbered[1]))):
+            if self._router:
+                yield from self._router.each([(number, pair[0]) for number, pair in window], partial(score, window))
+            else:
+                yield from self._scored_window(window, options)
+
+    def _scored_window(self, numbered: Sequence[tuple[int, tuple[str, str]]], options: Options) -> Iterator[Answer]:
+        penalty, most = LengthPenalty(options.penalty, options.alpha), limits.LONGEST_LINE
+        window = [pair for _, pair in numbered]
+        read = [(clean(source[:most]), clean(target[:most])) for source, target in window]
+        read = [self._protector.for_scoring(*pair) for pair in read] if options.protect and self._protector else read
+        sources, shortened = self._sources([source for source, _ in read], options)
+        targets = [*map(self._as_output, self._vocabulary.tokenize([target for _, target in read], "target"))]
+        encoded = list(zip(map(self._framed, sources), targets, strict=True))
+        excesses = [self._excess(*both) for both in zip(window, encoded, strict=True)]
+        fitting = [pair for pair, excess in zip(encoded, excesses, strict=True) if not excess]
+        totals = iter(self._decoder.forced(fitting, options.batch_tokens))
+        for (number, texts), target, excess, is_cut in zip(numbered, targets, excesses, shortened, strict=True):
+            warnings = [_NOT_TEXT] if any(map(_UNREADABLE.search, texts)) else []
+            if excess:
+                warnings.append(f"has over {excess} and was not scored")
+            elif is_cut or len(texts[0]) > most:
+                warnings.append(f"was scored on a source cut to the model's {options.max_source_length:,} tokens")
+            total = math.nan if excess else next(totals)
+            yield Answer(Line(number, texts[0]), [Translation(texts[1], total, total / penalty(len(target)))], warnings)
 
     def _excess(self, texts: tuple[str, str], tokens: tuple[list[int], list[int]]) -> str | None:
         """Return the limit that keeps a pair from being scored, if there is one."""
@@ -203,7 +261,11 @@ class TextToText:
         return self._vocabulary.tokenize(texts), [False] * len(texts)
 
     def _framed(self, tokens: Sequence[int]) -> list[int]:
-        """Add the special tokens: the vocabulary's opening ones, if it has any, and EOS."""
+        """Add a source's special tokens: any that the model expects before it, and EOS."""
+        return [*self._vocabulary.lead, *tokens, *self._vocabulary.closing("source")]
+
+    def _as_output(self, tokens: Sequence[int]) -> list[int]:
+        """Add an output's special tokens."""
         return [*self._vocabulary.opening, *tokens, self._vocabulary.specials.end]
 
     def _answer(self, lines: Sequence[Line], options: Options) -> list[Answer]:
@@ -277,7 +339,7 @@ class TextToText:
                 answer.warnings.append(f"has a sentence with over {most:,} tokens of terms; the rest were not required")
             goal, lead = (
                 self._goals.goal(len(part), prefix, required, options),
-                len(self._vocabulary.opening) + len(tag),
+                len(self._vocabulary.lead) + len(tag),
             )
             requests.append(Request(self._framed([*tag, *part]), goal, (line.number, place), lead))
             prefix, terms = "", []
@@ -336,6 +398,17 @@ class TextToText:
         ):
             lists[i][j] = lists[i][j][0], LengthPenalty(options.penalty, options.alpha).finish(tokens, total)
         return [[Translation(text, h.log_probability, h.score) for text, h in some] for some in lists]
+
+
+def _for_direction(
+    models: "Sequence[Seq2Seq]",
+    vocabulary: Vocabulary,
+    metadata: ModelMetadata,
+    engine: Engine | None,
+    direction: Direction,
+) -> TextToText:
+    languages = {"source_lang": direction.source, "target_lang": direction.target}
+    return TextToText(models, vocabulary, metadata.model_copy(update=languages), engine, direction)
 
 
 def _in_ctranslate2(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import repeat, zip_longest
+from itertools import permutations, repeat, zip_longest
 from typing import Any
 
 from polyhead.data_pipeline.errors import InputError
@@ -30,13 +30,25 @@ class Translator:
         precision: str = "fp32",
         engine: str = "torch",
         shortlist: str | os.PathLike[str] | None = None,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
     ) -> "Translator":
         """Load a model from a run folder, a checkpoint or a model folder. Several paths make an ensemble.
 
         The device defaults to a GPU if there is one. `precision` is fp32, bf16 or fp16. The `engine` ctranslate2
         is faster on a CPU, and also has int8. It is faster still with `shortlist`, the path of the training corpus.
+        `source_lang` and `target_lang` choose a direction of a multilingual model, here or in any one call.
         """
-        return cls(TextToText.load([path, *others], device, precision=precision, engine=engine, shortlist=shortlist))
+        model = TextToText.load([path, *others], device, precision=precision, engine=engine, shortlist=shortlist)
+        return cls(model.toward(source_lang, target_lang))
+
+    @property
+    def directions(self) -> list[tuple[str, str]]:
+        """Return the source and target language of each direction that the model translates."""
+        metadata = self._text_to_text.metadata
+        if found := metadata.directions:
+            return list(permutations(found.codes, 2)) or [(one.source, one.target) for one in found.listed]
+        return [(metadata.source_lang, metadata.target_lang)]
 
     def translate(self, texts: Iterable[str], **options: Any) -> list[str]:
         """Return one line for each text, in order. A blank text gets an empty line.
@@ -65,13 +77,17 @@ class Translator:
         alpha: float | None = None,
         penalty: str | None = None,
         batch_tokens: int | None = None,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
     ) -> list[float]:
         """Return each target's log-probability given its source. With `alpha`, it is divided by the length penalty."""
         sources, targets = list(_not_a_string(sources, "sources")), list(_not_a_string(targets, "targets"))
         if len(sources) != len(targets):
             raise InputError(f"there are {len(sources):,} sources and {len(targets):,} targets.")
         checked = self._text_to_text.options(alpha=alpha or 0, penalty=penalty, batch_tokens=batch_tokens)
-        return list(self._text_to_text.scores(zip(sources, targets, strict=True), checked))
+        return list(
+            self._text_to_text.toward(source_lang, target_lang).scores(zip(sources, targets, strict=True), checked)
+        )
 
     def _best(self, texts: Iterable[str], options: dict[str, Any], *, lazy: bool) -> Iterator[str]:
         if "nbest" in options:
@@ -85,6 +101,8 @@ class Translator:
         /,
         prefixes: Iterable[str] | None = None,
         terms: Iterable[Sequence[str]] | None = None,
+        source_lang: str | None = None,
+        target_lang: str | None = None,
         **options: Any,
     ) -> Iterator[Answer]:
         prefixed = _zip_checked(_not_a_string(texts, "texts"), prefixes, "", "prefixes")
@@ -92,17 +110,18 @@ class Translator:
             Line(number, text, prefix or "", list(_not_a_string(required or (), "each text's terms")))
             for number, ((text, prefix), required) in enumerate(_zip_checked(prefixed, terms, (), "terms"), 1)
         )
-        checked = self._text_to_text.options(**options)
+        model = self._text_to_text.toward(source_lang, target_lang)
+        checked = model.options(**options)
         if lazy:
-            return log_warnings(self._text_to_text.answers(self._until_refused(lines, checked), checked))
-        self._text_to_text.check(every := list(lines), checked)
-        return log_warnings(self._text_to_text.answers(every, checked))
+            return log_warnings(model.answers(self._until_refused(lines, checked), checked))
+        model.check(every := list(lines), checked)
+        return log_warnings(model.answers(every, checked))
 
     def _until_refused(self, lines: Iterable[Line], options: Options) -> Iterator[Line | None]:
         for line in lines:
-            if self._text_to_text.refusal(line, options):
+            if refusal := self._text_to_text.refusal(line, options):
                 yield None  # This has the lines so far translated and yielded, before the error ends the stream.
-                self._text_to_text.check([line], options)
+                raise InputError(f"line {line.number:,} {refusal}.")
             yield line
 
 

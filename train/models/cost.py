@@ -69,14 +69,17 @@ class Cost:
         logits = min(tokens, chunk_rows(self.vocab_size, gpu)) * self.vocab_size * itemsize
         return tokens * (stored + passing) + logits
 
-    def state_bytes(self, stage: int, ranks: int, *, itemsize: int, gpu: bool, offload: bool) -> tuple[float, float]:
+    def state_bytes(
+        self, stage: int, ranks: int, *, itemsize: int, gpu: bool, offload: bool, frozen: int = 0
+    ) -> tuple[float, float]:
         """Estimate one rank's memory for weights, gradients and optimizer state at this ZeRO stage.
 
-        The first figure holds during the backward pass, and the second at the peak of the optimizer step.
+        The first figure holds during the backward pass, and the second at the peak of the optimizer step. `frozen`
+        parameters have neither gradients nor optimizer state.
         """
-        n = self.parameters
+        n = self.parameters - frozen
         shard = n / ranks if stage else n
-        weights = itemsize * (shard if stage == 3 else n)
+        weights = itemsize * self.parameters / (ranks if stage == 3 else 1)
         gradients = itemsize * (shard if stage >= 2 else n)
         masters = 4 * shard if stage or itemsize < 4 else 0
         optimizer = 0 if offload and gpu else masters + 8 * shard

@@ -34,8 +34,12 @@ class Seq2Seq(nn.Module):
     ) -> None:
         super().__init__()
         self.config, self.kernels = config, kernels
-        # One matrix embeds both languages and projects to the output.
+        # One matrix embeds both languages and projects to the output, unless one of them has its own.
         self.embedding = random_table(vocab_size, config.width)
+        self.source_embedding, self.output_embedding = (
+            random_table(vocab_size, config.width) if config.tied_embeddings == tied else None
+            for tied in ("target", "inputs")
+        )
         self.output_bias = nn.Parameter(torch.zeros(vocab_size)) if config.output_bias else None
         sites = Site(config, kernels, "encoder", False, recompute), Site(config, kernels, "decoder", True, recompute)
         self.encoder, self.decoder = map(stack, sites)
@@ -48,11 +52,12 @@ class Seq2Seq(nn.Module):
         memory = self.encode(batch.tensors["source"], source)
         x = self.decode(batch.tensors["decoder_input"], batch.layouts["decoder_input"], memory, source)
         labels = batch.tensors["labels"]
-        smoothed, plain = self.kernels.smoothed_loss(x, self.embedding, labels, smoothing, self.output_bias)
+        smoothed, plain = self.kernels.smoothed_loss(x, self._output_layer(), labels, smoothing, self.output_bias)
         return penalised(smoothed, self, batch.count), plain
 
     def encode(self, tokens: Tensor, layout: Layout) -> Tensor:
-        x = self.encoder_inputs(F.embedding(tokens, self.embedding), layout)
+        table = self.embedding if self.source_embedding is None else self.source_embedding
+        x = self.encoder_inputs(F.embedding(tokens, table), layout)
         return self.encoder_norm(self.encoder(x, layout))
 
     def decode(self, tokens: Tensor, place: Layout | Cache, memory: Tensor, memory_layout: Layout) -> Tensor:
@@ -62,10 +67,14 @@ class Seq2Seq(nn.Module):
         which is added to the cache.
         """
         x = self.decoder_inputs(F.embedding(tokens, self.embedding), place)
-        return self.decoder_norm(self.decoder(x, place, memory, memory_layout))
+        x = self.decoder_norm(self.decoder(x, place, memory, memory_layout))
+        return x * self.config.width**-0.5 if self.config.scale_output else x
+
+    def _output_layer(self) -> Tensor:
+        return self.embedding if self.output_embedding is None else self.output_embedding
 
     def log_probabilities(self, x: Tensor) -> Tensor:
-        logits = F.linear(x, self.embedding, self.output_bias).to(torch.promote_types(x.dtype, torch.float32))
+        logits = F.linear(x, self._output_layer(), self.output_bias).to(torch.promote_types(x.dtype, torch.float32))
         # Work in place unless a gradient is needed: this is the largest tensor of a decoding step.
         return logits.log_softmax(-1) if logits.requires_grad else torch.log_softmax(logits, -1, out=logits)
 

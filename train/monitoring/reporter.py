@@ -34,7 +34,8 @@ class Reporter:
         self.progress = Progress(config.train.budget_used(state.step, state.seconds), type(config.task))
 
     def log(self, row: Mapping[str, Any], evaluation: Evaluation | None) -> None:
-        self._metrics.append(row)
+        if row["step"] or 0 not in self._metrics.steps:  # A run that begins anew has logged its initial model before.
+            self._metrics.append(row)
         self.tracker.log(row, evaluation)
         self.progress.show(row)
 
@@ -69,6 +70,11 @@ class Progress:
         if self._bar is None or "valid/loss" in row:
             figures = [*texts.values(), self._task.show(row, "valid/") if self._task.metrics else ""]
             line = f"step {row['step']:,} ({self._spent:.0%}, {self._time_left()})  {'  '.join(filter(None, figures))}"
+            if general := self._task.show(row, "general/"):
+                line += f"  general {general}"
+            ways = [key.split("/")[1] for key in row if key.startswith("valid/") and key.endswith("/off_target")]
+            for way in (way for way in ways if way != "off_target"):
+                line += f"\n  {way}  {self._task.show(row, f'valid/{way}/')}"
             if sys.stderr is not None:
                 with suppress(OSError):  # A terminal that has hung up, or a log on a full disk, must not end the run.
                     Bar.write(line, file=sys.stderr)
@@ -78,5 +84,7 @@ class Progress:
             self._bar.close()
 
     def _time_left(self) -> str:
+        if not self._spent:
+            return "the initial model"
         pace = (time.perf_counter() - self._start) / max(self._spent - self._start_spent, 1e-12)
         return f"{Bar.format_interval(pace * (1 - self._spent))} left"

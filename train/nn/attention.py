@@ -26,16 +26,21 @@ class Linear(nn.Linear):
     kernels = PORTABLE
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.kernels.linear(x, self.weight, self.bias)
+        return self.kernels.linear(x, self.weight, x.new_zeros(self.out_features) if self.bias is None else self.bias)
 
 
-def linear(inputs: int, outputs: int, kernels: Kernels = PORTABLE) -> nn.Linear:
+def linear(inputs: int, outputs: int, kernels: Kernels = PORTABLE, *, bias: bool = True) -> nn.Linear:
     """Return a linear layer with Xavier-uniform weights and a zero bias."""
-    layer = Linear(inputs, outputs)
+    layer = Linear(inputs, outputs, bias)
     layer.kernels = kernels
     nn.init.xavier_uniform_(layer.weight)
-    nn.init.zeros_(layer.bias)
+    if bias:
+        nn.init.zeros_(layer.bias)
     return layer
+
+
+def _projection(site: Site, inputs: int, outputs: int) -> nn.Linear:
+    return linear(inputs, outputs, site.kernels, bias=site.config.biases)
 
 
 class Attention(nn.Module):
@@ -75,31 +80,33 @@ class Attention(nn.Module):
         """Repeat grouped keys or values so that each query head has its own."""
         return x if x.shape[1] == self.heads else x.repeat_interleave(self.heads // x.shape[1], 1)
 
-    def _attend(self, q: Tensor, k: Tensor, v: Tensor, rows: Layout, cols: Layout) -> Tensor:
+    def _attend(self, q: Tensor, k: Tensor, v: Tensor, rows: Layout, cols: Layout, own: Scoring | None) -> Tensor:
         k, v, causal = self._repeat_kv(k), self._repeat_kv(v), self.kind == "decoder"
         window = self.window if self.window is not None and self.window < rows.longest - 1 else None
-        dropout, scoring = self.dropout if self.training else 0.0, self.scoring or _DOT_PRODUCTS
+        dropout, scoring = self.dropout if self.training else 0.0, own or _DOT_PRODUCTS
         if self.record:
             tile = tiles.whole(len(q), len(k), causal, window, q.device)
             self.record(scoring.weights(q.transpose(0, 1)[None], k.transpose(0, 1)[None], tile)[0])
-        if self.scoring is None and window is None:
+        if own is None and window is None:
             return self.output(self.kernels.attend(q, k, v, rows, cols, causal=causal, dropout=dropout).flatten(1))
         return self.output(scoring(q, k, v, tiles.tiling(rows, cols, causal, window), dropout).flatten(1))
 
-    def _attend_cached(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
+    def _attend_cached(
+        self, q: Tensor, k: Tensor, v: Tensor, own: Scoring | None, bias: Tensor | None = None
+    ) -> Tensor:
         """Attend from each hypothesis's newest token to the KV cache.
 
         `q` is [hypotheses, heads, width], and `k` and `v` are [rows, heads, length, width]. Each row serves an equal
         number of consecutive hypotheses.
         """
         q = q.unflatten(0, (len(k), -1)).transpose(1, 2)
-        if self.scoring is None:
+        if own is None:
             scores = (q * q.shape[3] ** -0.5).reshape(*k.shape[:2], -1, q.shape[3]) @ k.mT
             out = ((scores if bias is None else scores + bias).softmax(-1) @ v).view(*q.shape[:3], -1)
         else:
             distances = torch.arange(1 - k.shape[2], 1, device=q.device).expand(q.shape[2], -1)
             tile = tiles.Tile(None if bias is None else bias < 0, distances)
-            out = self.scoring(q, self._repeat_kv(k), self._repeat_kv(v), tile)
+            out = own(q, self._repeat_kv(k), self._repeat_kv(v), tile)
         return self.output(out.transpose(1, 2).flatten(0, 1).flatten(1))
 
 
@@ -108,15 +115,17 @@ class SelfAttention(Attention):
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
-        self.query_key_value = linear(site.config.width, self.queries + self.keys + self.values, site.kernels)
-        self.output = linear(self.outputs, site.config.width, site.kernels)
+        self.query_key_value = _projection(site, site.config.width, self.queries + self.keys + self.values)
+        self.output = _projection(site, self.outputs, site.config.width)
 
-    def forward(self, x: Tensor, place: Layout | State) -> Tensor:
+    def forward(self, x: Tensor, place: Layout | State, scoring: Scoring | None = None) -> Tensor:
+        """Attend, by `scoring` if the block gives one in place of this module's own."""
         q, k, v = columns.split(self.query_key_value(x), (self.queries, self.keys, self.values))
         q, k, v = self._placed(q, place, self.on_queries), self._placed(k, place, self.on_keys), self._by_head(v)
         if isinstance(place, Layout):
-            return self._attend(q, k, v, place, place)
-        return self._attend_cached(q, place.append("keys", k, self.window), place.append("values", v, self.window))
+            return self._attend(q, k, v, place, place, scoring or self.scoring)
+        k, v = place.append("keys", k, self.window), place.append("values", v, self.window)
+        return self._attend_cached(q, k, v, scoring or self.scoring)
 
 
 class CrossAttention(Attention):
@@ -124,20 +133,20 @@ class CrossAttention(Attention):
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
-        self.query = linear(site.config.width, self.queries, site.kernels)
-        self.key_value = linear(site.config.width, self.keys + self.values, site.kernels)
-        self.output = linear(self.outputs, site.config.width, site.kernels)
+        self.query = _projection(site, site.config.width, self.queries)
+        self.key_value = _projection(site, site.config.width, self.keys + self.values)
+        self.output = _projection(site, self.outputs, site.config.width)
 
     def forward(self, x: Tensor, place: Layout | State, memory: Tensor, memory_layout: Layout) -> Tensor:
         q = self._placed(self.query(x), place, self.on_queries)
         if isinstance(place, Layout):
-            return self._attend(q, *self._keys_and_values(memory, memory_layout), place, memory_layout)
+            return self._attend(q, *self._keys_and_values(memory, memory_layout), place, memory_layout, self.scoring)
         source = place.by_sentence  # All of a sentence's hypotheses share one copy.
         if not source:
             (k, real), (v, _) = (pad(part, memory_layout) for part in self._keys_and_values(memory, memory_layout))
             source["keys"], source["values"] = k.transpose(1, 2).contiguous(), v.transpose(1, 2).contiguous()
             source["bias"] = torch.where(real, 0.0, -torch.inf).to(k.dtype)[:, None, None]
-        return self._attend_cached(q, source["keys"], source["values"], source["bias"])
+        return self._attend_cached(q, source["keys"], source["values"], self.scoring, source["bias"])
 
     def _keys_and_values(self, memory: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
         k, v = columns.split(self.key_value(memory), (self.keys, self.values))

@@ -4,7 +4,7 @@ ZeRO stage 3 gathers a parameter around the `forward` of the module that owns it
 of its own.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from torch import Tensor, nn
@@ -14,6 +14,7 @@ from polyhead.train.nn.attention import attention
 from polyhead.train.nn.cache import Cache, State
 from polyhead.train.nn.feed_forward import feed_forward
 from polyhead.train.nn.norm import norm
+from polyhead.train.nn.scoring import Scoring
 from polyhead.train.nn.variant import Site
 
 Mixer = Callable[[Site], nn.Module]
@@ -35,7 +36,19 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, place: Layout | Cache, depth: int, *encoded: Tensor | Layout) -> Tensor:
         """Apply the block. `encoded` is the encoder's output and its layout, for a block that reads one."""
-        x = self.residual(x, self.self_attention_norm, self.self_attention, within(place, depth, "self"))
+        return self.sublayers(x, place, depth, encoded)
+
+    def sublayers(
+        self,
+        x: Tensor,
+        place: Layout | Cache,
+        depth: int,
+        encoded: Sequence[Tensor | Layout],
+        scoring: Scoring | None = None,
+    ) -> Tensor:
+        """Apply the sub-layers in turn. A `scoring` is handed to self-attention."""
+        given = [scoring] if scoring else []
+        x = self.residual(x, self.self_attention_norm, self.self_attention, within(place, depth, "self"), *given)
         if self.reads_encoder:
             cross = within(place, depth, "cross")
             x = self.residual(x, self.cross_attention_norm, self.cross_attention, cross, *encoded)

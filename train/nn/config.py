@@ -33,11 +33,15 @@ class ModelConfig(Section):
     norm: Literal["post", "pre"] = "post"
     norm_epsilon: PositiveFloat = 1e-5
     activation: Literal["relu", "gelu", "gelu_tanh", "swish"] = "relu"
-    positions: Literal["sinusoidal", "learned", "none"] = "sinusoidal"
+    positions: Literal["sinusoidal", "sinusoidal_fairseq", "learned", "none"] = "sinusoidal"
     max_positions: Annotated[int, Field(ge=2)] = 512
     scale_embeddings: bool = True
     embedding_norm: bool = False
     output_bias: bool = False
+    biases: bool = True  # in the linear maps of attention and of the feed-forward networks
+    # One matrix serves for all three, or the source has its own ("target"), or the output layer has ("inputs").
+    tied_embeddings: Literal["all", "target", "inputs"] = "all"
+    scale_output: bool = False  # whether the decoder's output is divided by the root of the width, as in T5
     dropout: Rate = 0.0
     attention_dropout: Rate = 0.0
     activation_dropout: Rate = 0.0
@@ -70,6 +74,8 @@ class ModelConfig(Section):
     def _widths_divide(self) -> Self:
         if self.width % 2:
             raise ValueError(f"model.width={self.width} is odd, and sinusoidal positions come in pairs")
+        if (self.tied_embeddings != "all" or self.scale_output) and not (self.encoder_layers and self.decoder_layers):
+            raise ValueError("model.tied_embeddings and model.scale_output are for an encoder-decoder")
         if self.width % self.heads and not (self.key_width and self.value_width):
             raise ValueError(
                 f"model.width={self.width} is no multiple of model.heads={self.heads}. "

@@ -21,6 +21,7 @@ def check(config: ModelConfig, format_name: str, **also: Collection[object]) -> 
     """Raise InputError if the format cannot express the model.
 
     `also` lists, by setting, the further values that this format supports. Its key `variants` lists variants by name.
+    With its key `heads`, the heads together need not be as wide as the model.
     """
     refusal = f"this model cannot be exported to {format_name}"
     if names := [name for name in config.replacing(*PARTS) if name not in also.get("variants", ())]:
@@ -32,7 +33,7 @@ def check(config: ModelConfig, format_name: str, **also: Collection[object]) -> 
         if not (understood or value == field.default or value in also.get(name, ())):
             raise InputError(f"{refusal}, which has nothing like its model.{name}={value}.")
     keys, values = config.head_widths
-    if not keys * config.heads == values * config.heads == config.width:
+    if not (keys * config.heads == values * config.heads == config.width or (keys == values and "heads" in also)):
         raise InputError(
             f"{refusal}: there the heads share the model's width of {config.width} equally, but this model's "
             f"{config.heads} heads have keys of width {keys} and values of width {values}."

@@ -34,10 +34,10 @@ class Inputs(nn.Module):
         scale = config.width**0.5 if config.scale_embeddings else 1.0
         if config.positions == "none":
             x = x * scale
+        elif config.positions == "learned":
+            x = torch.add(self._learned(place), x, alpha=scale)
         else:
-            x = torch.add(
-                self._learned(place) if config.positions == "learned" else sinusoids_at(place, x), x, alpha=scale
-            )
+            x = torch.add(sinusoids_at(place, x, fairseq=config.positions == "sinusoidal_fairseq"), x, alpha=scale)
         if self.norm is not None:
             x = self.norm(x)
         return self.kernels.dropout_add(x, None, config.dropout if self.training else 0.0)

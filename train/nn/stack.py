@@ -39,8 +39,9 @@ def run(module: nn.Module, recompute: bool, *arguments: Any, recurs: bool = Fals
     """
     if not (recompute and module.training):
         return module(*arguments)
-    if recurs:
+    if recurs or not arguments[0].requires_grad:
         # Reentrant checkpointing would yield each call's gradient separately, and ZeRO reduces a gradient only once.
+        # After frozen layers it would yield none at all.
         return checkpoint(module, *arguments, use_reentrant=False, determinism_check="none")
     return checkpoint(module, *arguments, use_reentrant=True)
 

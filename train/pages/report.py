@@ -1,9 +1,10 @@
 """Render the page of `polyhead report`, which compares runs by their scores, curves, settings and samples."""
 
 import os
+import re
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ from polyhead.train.task_config import Metric, config_of, task_names
 FLOPS = "train/flops"
 _SPLITS = {"valid": "Validation", "test": "Test"}
 _OF_TOKENS = ("perplexity", "loss")  # These are means over tokens, and so depend on the vocabulary.
+_FURTHER_BLEU = re.compile(r"(valid/[^/]+|general)/bleu")
 _OPTIMIZER = {"train/lr": "Learning rate", "train/grad_norm": "Gradient norm"}
 _SPEEDS = {
     "perf/target_tokens_per_s": "Target tokens a second",
@@ -72,6 +74,8 @@ def report_page(runs: Sequence[Run], tables: Sequence[ablations.Table] = ()) -> 
         learning += curves(
             f"valid/{name}", f"Validation {metric.title}", valid, *[like.vocabularies] * (name in _OF_TOKENS)
         )
+    for name in dict.fromkeys(key for run in runs for row in run.rows for key in row if _FURTHER_BLEU.fullmatch(key)):
+        learning += curves(name, f"{name.split('/')[-2].replace('general', 'General')} BLEU during training", valid)
     on_the_way = curves("valid/bleu", "Validation BLEU during training", valid, against=FLOPS)
     summary, *scores = _tables(entries, like)
     return render(
@@ -130,7 +134,35 @@ def _tables(entries: Sequence[_Entry], like: Likeness) -> list[_Table]:
             else:
                 for i, row in rows.items():
                     cells[i] |= row
-    return [_Table(list(entries), _columns(cells)), *tables]
+    return [_Table(list(entries), _columns(cells)), *tables, *_by_direction(entries), *_before_and_after(entries)]
+
+
+def _by_direction(entries: Sequence[_Entry]) -> Iterator[_Table]:
+    """Yield a table of each direction's final scores, for each multilingual run."""
+    for entry in entries:
+        rows = defaultdict[str, Cells](dict)
+        for split in _SPLITS:
+            for way, scores in entry.run.results.get(split, {}).get("directions", {}).items():
+                rows[way] |= {"Direction": (way, "")} | _cells(entry.run, split.capitalize(), scores)
+        if rows:
+            yield _Table([entry] * len(rows), _columns([*rows.values()]), "By direction")
+
+
+def _before_and_after(entries: Sequence[_Entry]) -> Iterator[_Table]:
+    """Yield a table of the fine-tuned runs' scores at their start and at their last validation."""
+    tuned, rows = [entry for entry in entries if entry.run.rows[:1] and not entry.run.rows[0]["step"]], []
+    for run in (entry.run for entry in tuned):
+        rows.append(dict[str, tuple[Any, str]]())
+        for split in ("valid", "general"):
+            for when, place in (("before", 0), ("after", -1)):
+                scores = {name: own[place][1] for name in _metrics([run]) if (own := run.curve(f"{split}/{name}"))}
+                rows[-1] |= _cells(run, f"{split.capitalize()} {when}:", scores)
+    if tuned:
+        yield _Table(tuned, _columns(rows), "Fine-tuning", "the initial model and the last step, with eval.beam")
+
+
+def _cells(run: Run, word: str, scores: dict[str, Any]) -> Cells:
+    return {f"{word} {metric.title}": (scores.get(name), metric.digits) for name, metric in _metrics([run]).items()}
 
 
 def _costs(run: Run) -> Cells:

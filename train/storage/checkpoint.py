@@ -68,6 +68,7 @@ class TrainerState(BaseModel):
     micro_batch_tokens: dict[str, int] = {}
     attention: dict[str, str] = {}  # This maps the GPUs and the precision to the faster kernel, "triton" or "torch".
     cpu_bf16: bool = False  # whether `precision=auto` chose bf16 on CPUs when the run began
+    initial: dict[str, Any] = {}  # the scores of the model that the run started from, by split
 
 
 def folder_of(run: Path, step: int) -> Path:

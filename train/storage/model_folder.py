@@ -29,6 +29,7 @@ from polyhead.data_pipeline.atomic import (
     write_record,
 )
 from polyhead.data_pipeline.config import Section
+from polyhead.data_pipeline.directions import Directions
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.robustness import Protection
 from polyhead.data_pipeline.vocab import Vocabulary
@@ -64,6 +65,8 @@ class ModelMetadata(Section):
     batch_tokens: int | None = None  # the batch size that it was trained with
     imported_from: str | None = None
     protection: Protection | None = None  # Only a model that was trained with augmentation has this.
+    # Only a model that must be told its direction has these. `source_lang` and `target_lang` are then its defaults.
+    directions: Directions | None = None
 
     @classmethod
     def load(cls, folder: Path) -> ModelMetadata:

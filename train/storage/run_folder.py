@@ -44,6 +44,7 @@ _VERSION = 1
 _FILES = (_CONFIG, "deepspeed.json", METRICS, RESULTS, SUPERSEDED.format("metrics"), WATCHED, STOPPED)
 _FOLDERS = ("checkpoints", "model")
 _OUTPUTS = ("valid.hyp", "valid.ref", "test.hyp", "test.ref")
+_LATER_KEYS = {"train.augmentation": 0.0, "train.freeze": [], "train.lora_rank": 0}  # as the first release trained
 _ADVICE = "Choose another run.dir. Nothing was overwritten."
 _LOCK_SECONDS = 1  # `is_busy` holds the lock for a moment
 
@@ -63,6 +64,8 @@ def _experiment_settings(config: Config) -> dict[str, Any]:
         "train.subword_dropout",
         "train.augmentation",
         "train.init",  # as a prefix, this also matches train.init_from
+        "train.freeze",
+        "train.lora_rank",
         "eval.metric",
     )
     return {key: value for key, value in flatten(config.model_dump(mode="json")).items() if key.startswith(fixed)}
@@ -117,7 +120,7 @@ class RunFolder:
 
     def _check_experiment(self, config: Config, origin: dict[str, Any]) -> None:
         stored = self._record()
-        stored["experiment"].setdefault("train.augmentation", 0.0)  # The first release had none.
+        stored["experiment"] = _LATER_KEYS | stored["experiment"]
         differences = [
             f"{key} was {stored['experiment'][key]} and is now {value}"
             for key, value in _experiment_settings(config).items()

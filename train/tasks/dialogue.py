@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from polyhead.data_pipeline.examples import Examples
 from polyhead.train.inference.batching import BatchDecoder
 from polyhead.train.inference.rewriters import Responder
 from polyhead.train.models.seq2seq import Seq2Seq
@@ -25,12 +24,10 @@ class Dialogue(Rewriting):
         The other context is that of the pair half the split away, so it nearly always comes from another dialogue.
         """
         evaluation, ranks = super().evaluate(model, trial), trial.ranks
-        examples = ranks.on_all_ranks(lambda: Examples.join(list(trial.data.splits[trial.split])))
+        examples = trial.examples()
         contexts, replies, count = examples["source"].tolist(), examples["target"].tolist(), len(examples)
-        decoder, indices = (
-            BatchDecoder([model], Symbols.of(trial.data.vocabulary)),
-            range(ranks.rank, count, ranks.size),
-        )
+        vocabulary = Responder([model], trial.data.vocabulary, trial.metadata).vocabulary
+        decoder, indices = BatchDecoder([model], Symbols.of(vocabulary)), range(ranks.rank, count, ranks.size)
         own, other = (
             np.array(
                 trial.in_order(decoder.forced([(contexts[(i + shift) % count], replies[i]) for i in indices], None))

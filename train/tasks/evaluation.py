@@ -1,6 +1,6 @@
 """A task's `evaluate` receives a `Trial` and returns an `Evaluation`, both of which are defined here."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -83,11 +83,23 @@ class Evaluation:
     @property
     def figures(self) -> dict[str, float]:
         """Return the float scores under the names that a validation logs, such as `valid/loss`."""
-        return {f"valid/{name}": score for name, score in self.scores.items() if isinstance(score, float)}
+        return figures_of({"valid": self})
 
     def samples(self, count: int) -> list[list[str]]:
         """Return up to `count` evenly spaced rows, which are the same ones in every evaluation."""
         return [list(row) for row in self.rows[:: max(1, len(self.rows) // count)][:count]]
+
+
+def figures_of(by_split: Mapping[str, Evaluation]) -> dict[str, float]:
+    """Return the float scores of evaluations by split, under names such as `valid/loss` and `valid/en-de/bleu`."""
+    named = {f"{split}/{name}": v for split, one in by_split.items() for name, v in flat_scores(one.scores).items()}
+    return {name: score for name, score in named.items() if isinstance(score, float)}
+
+
+def flat_scores(scores: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a split's scores with those of each direction under names such as `en-de/bleu`."""
+    own = {f"{way}/{name}": v for way, some in scores.get("directions", {}).items() for name, v in some.items()}
+    return {name: score for name, score in scores.items() if name != "directions"} | own
 
 
 def perplexity(loss: float) -> float:

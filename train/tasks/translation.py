@@ -10,7 +10,6 @@ import torch
 
 from polyhead.data_pipeline.batch import Batch, Layout
 from polyhead.data_pipeline.examples import Examples
-from polyhead.train.inference.lines import Line
 from polyhead.train.inference.precision import without_overflow
 from polyhead.train.inference.text_to_text import TextToText
 from polyhead.train.kernels import Kernels
@@ -20,6 +19,7 @@ from polyhead.train.pages.attention import attention_page
 from polyhead.train.scoring.metrics import Scorer, in_columns
 from polyhead.train.scoring.paper import paper_bleu, paper_test_set
 from polyhead.train.tasks.base import Task
+from polyhead.train.tasks.by_direction import decoded, direction_scores
 from polyhead.train.tasks.evaluation import Evaluation, Trial, perplexity
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,10 @@ class TranslationTask(Task):
     def collate(self, examples: Examples) -> Batch:
         source, target = examples["source"], examples["target"]
         decoder_input = np.roll(target.tokens, 1)
-        decoder_input[target.offsets[:-1]] = self.vocabulary.decoder_start
+        lasts = target.tokens[target.offsets[1:] - 1]
+        decoder_input[target.offsets[:-1]] = (
+            lasts if self.vocabulary.starts_with_last else self.vocabulary.decoder_start
+        )
         arrays = {"source": source.tokens, "decoder_input": decoder_input, "labels": target.tokens}
         layout = Layout.of(target.lengths)
         return Batch(
@@ -77,10 +80,7 @@ class TranslationTask(Task):
                 losses = without_overflow(model, methodcaller("__call__", batch, trial.smoothing))
                 sums += [*map(float, losses), batch.count]
                 lengths += part["source"].lengths.tolist()
-        lines = [Line(i + 1, sources[i]) for i in range(ranks.rank, len(sources), ranks.size)]
-        translator = self.answering([model], data.vocabulary, trial.metadata)
-        answers = translator.answers(lines, translator.options(beam=trial.beam))
-        hypotheses = trial.in_order([answer.translations[0].text for answer in answers])
+        hypotheses = decoded(self.answering([model], data.vocabulary, trial.metadata), sources, trial)
         loss, unsmoothed, tokens = trial.total(sums)
         scores = {"loss": loss / tokens, "perplexity": perplexity(unsmoothed / tokens)}
         scores |= {"beam": trial.beam, "sentences": len(sources)}
@@ -92,23 +92,29 @@ class TranslationTask(Task):
             return [attention_page(model, data.vocabulary, sources[i], hypotheses[i]) for i in drawn]
 
         rows = list(zip(sources, references, hypotheses, strict=True))
-        drawable = self.answering is TextToText and not data.vocabulary.opening
+        drawable = self.answering is TextToText and not (data.vocabulary.opening or trial.metadata.directions)
         return Evaluation(scores, self.columns, rows, hypotheses, pages if drawable else None)
 
     def score(self, sources: list[str], hypotheses: list[str], references: list[str], trial: Trial) -> dict[str, Any]:
         """Return the corpus-level metrics of the hypotheses. Only rank zero calls this."""
-        language = trial.metadata.target_lang
+        targets = {direction.target for direction, _ in trial.data.manifest.splits[trial.split].directions}
+        language = None if len(targets) > 1 else next(iter(targets), trial.metadata.target_lang)
         columns: list[Any] = [references, *in_columns(trial.data.further_references(trial.split))]
         scorer = Scorer(columns, language, ["bleu", "chrf"])
-        for warning in scorer.warnings if trial.final else ():
+        for warning in scorer.warnings if trial.final and language else ():
             log.warning("%s set: %s", trial.split, warning)
         scores = scorer.summary(hypotheses)
         # The digest identifies the references, so that a report compares only scores on the same set.
         scores["references"] = hashlib.sha256("\n".join(sorted(references)).encode()).hexdigest()[:16]
         if trial.split == "test":  # It is scored only once, so the slow Moses tokenizer does not matter.
-            scores["paper_bleu"] = paper_bleu(hypotheses, columns, language)
+            scores["paper_bleu"] = paper_bleu(hypotheses, columns, language) if language is not None else None
             scores["paper_test_set"] = paper_test_set(references)
-        return scores
+
+        def of_some(indices: list[int], target: str) -> dict[str, Any]:
+            own = [[column[index] for index in indices] for column in columns]
+            return Scorer(own, target, ["bleu", "chrf"]).summary([hypotheses[index] for index in indices])
+
+        return scores | direction_scores(sources, hypotheses, references, trial, of_some)
 
 
 TASK = TranslationTask

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from polyhead.data_pipeline.atomic import Damaged, explained
+from polyhead.data_pipeline.config import GENERAL
 from polyhead.data_pipeline.loading.dataset import Dataset
 from polyhead.train.config import Config
 from polyhead.train.distributed.ranks import Ranks
@@ -21,11 +22,11 @@ from polyhead.train.storage.layout import WEIGHTS
 from polyhead.train.storage.ledger import Ledger
 from polyhead.train.storage.model_folder import ModelMetadata, load_tensors
 from polyhead.train.storage.run_folder import RunFolder
-from polyhead.train.tasks.evaluation import Evaluation, Trial
+from polyhead.train.tasks.evaluation import Evaluation, Trial, flat_scores
 
 log = logging.getLogger(__name__)
 
-_SPLITS = ("valid", "test")
+_SPLITS = ("valid", GENERAL, "test")
 
 
 def save_and_score(
@@ -47,12 +48,15 @@ def save_and_score(
         "settings": origin.settings,
         "files": {},
     }
+    results |= {"initial": origin.state.initial} if origin.state.initial else {}
     for split in _SPLITS:
         if split in data.splits:
             log.info("scoring the final model on the %s set", split)
             trial = Trial(metadata, data, split, ranks, config.decode.beam, config.train.label_smoothing, True)
             evaluation = task.evaluate(model, trial)
             results[split] = finite(evaluation.scores)
+            if split == GENERAL:
+                continue
             results["columns"], results["samples"] = list(evaluation.columns), evaluation.samples(3)
             results["files"] |= ranks.on_rank_zero(partial(_write_outputs, folder, split, evaluation))
     ranks.on_rank_zero(lambda: folder.save_results(results))
@@ -62,7 +66,7 @@ def save_and_score(
 def publish(results: dict[str, Any], config: Config, tracker: Tracker, ranks: Ranks) -> None:
     """Send the final scores to W&B, and the model too if `wandb.artifact` is set."""
     scores = {split: results[split] for split in _SPLITS if split in results}
-    tracker.summarize({f"final/{split}_{name}": value for split in scores for name, value in scores[split].items()})
+    tracker.summarize({f"final/{s}_{name}": value for s in scores for name, value in flat_scores(scores[s]).items()})
     if config.wandb.artifact:
         with ranks.watchdog.paused():
             tracker.upload_model(config.run.path / "model", scores)

@@ -72,7 +72,7 @@ def _fits_by_trial(setup: Setup, longest: int, room: float) -> Callable[[int], b
     with torch.device(setup.device):
         model = setup.build().to(setup.dtype)
     for parameter in model.parameters():
-        parameter.grad = torch.zeros_like(parameter)
+        parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
 
     def fits(tokens: int) -> bool:
         if setup.activation_bytes(tokens, longest) > 2 * room:

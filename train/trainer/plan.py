@@ -15,7 +15,8 @@ from polyhead.train.models.cost import RUNTIME_BYTES
 from polyhead.train.storage.checkpoint import TrainerState
 from polyhead.train.task_config import task_of
 from polyhead.train.trainer.micro_batch import USABLE, largest
-from polyhead.train.trainer.setup import Setup, allows_graphs, with_cpu_precision
+from polyhead.train.trainer.partial import PartialTraining
+from polyhead.train.trainer.setup import Setup, allows_graphs, frozen_parameters, with_cpu_precision
 from polyhead.train.trainer.step_time import Cluster, StepParts, step_seconds
 
 # These come from a profile of `big` on an H100: the share of the data sheet's FLOP/s that matrix products reach, how
@@ -44,6 +45,7 @@ class Plan:
     steps: int
     communication_seconds: float  # the part of a step that is spent waiting for the network
     host_seconds: float  # the part in which a GPU is taken to wait for the host
+    trained_parameters: int = 0
 
 
 def make_plan(config: Config, gpu_name: str | None, cluster: Cluster) -> Plan:
@@ -64,7 +66,7 @@ def make_plan(config: Config, gpu_name: str | None, cluster: Cluster) -> Plan:
     corpus = estimate(config.data)
     of_data = {"facts": corpus.facts, "vocabulary": corpus.vocabulary}
     task = task_of(config.task.name)(config.model, corpus.vocab_size, config.task, **of_data)
-    cost = task.cost
+    cost, frozen = task.cost, frozen_parameters(task, PartialTraining(config.train, corpus.is_extended))
     lengths = float(corpus.source_length), float(corpus.target_length)
     pairs = config.train.batch_tokens / lengths[1]
     step_flops = pairs * task.flops(*lengths)
@@ -76,7 +78,7 @@ def make_plan(config: Config, gpu_name: str | None, cluster: Cluster) -> Plan:
         return cost.activation_bytes(mean, max(lengths), itemsize=itemsize, gpu=on_gpu, recompute=recompute)
 
     def state(stage: int) -> tuple[float, float]:
-        return cost.state_bytes(stage, ranks, itemsize=itemsize, gpu=on_gpu, offload=config.zero.offload)
+        return cost.state_bytes(stage, ranks, itemsize=itemsize, gpu=on_gpu, offload=config.zero.offload, frozen=frozen)
 
     micro = config.train.micro_batch_tokens
     if micro == "auto":
@@ -92,11 +94,11 @@ def make_plan(config: Config, gpu_name: str | None, cluster: Cluster) -> Plan:
     if gpu and itemsize == 2:
         stored = cost.activation_bytes(share, max(lengths), itemsize=2, gpu=True, recompute=False)
         passes = _calculated_seconds(gpu, step_flops / ranks, stored, recompute)
-        update = _UPDATE_BYTES * cost.parameters / gpu.bandwidth
+        update = _UPDATE_BYTES * (cost.parameters - frozen) / gpu.bandwidth
     else:
         tune_host(device, 1)
         # CPU ranks share the host's cores, so more of them do not shorten a step.
-        setup = Setup(config, corpus.vocab_size, device, **of_data)
+        setup = Setup(config, corpus.vocab_size, device, is_extended=corpus.is_extended, **of_data)
         passes, update = _timed_seconds(setup, lengths, micro, step_flops / (ranks if on_gpu else 1))
     layers, micro_batches = config.model.encoder_layers + config.model.decoder_layers, math.ceil(share / micro)
     parts = StepParts(
@@ -106,7 +108,7 @@ def make_plan(config: Config, gpu_name: str | None, cluster: Cluster) -> Plan:
         launches=_LAUNCH_SECONDS * layers * micro_batches,
         graphs=on_gpu and allows_graphs(config, task),
         micro_batches=micro_batches,
-        weight_bytes=itemsize * cost.parameters,
+        weight_bytes=itemsize * (cost.parameters - frozen),
         embedding_share=min(1.0, corpus.vocab_size * config.model.width / cost.parameters),
     )
     seconds, waiting = step_seconds(parts, cluster, config.zero)
@@ -125,6 +127,7 @@ def make_plan(config: Config, gpu_name: str | None, cluster: Cluster) -> Plan:
         steps=min(limit for limit in (config.train.max_steps, by_clock) if limit),
         communication_seconds=waiting,
         host_seconds=parts.host + (0.0 if parts.graphs else max(0.0, parts.launches - passes)),
+        trained_parameters=cost.parameters - frozen,
     )
 
 

@@ -132,9 +132,10 @@ def _start_reporting(trainer: Trainer, folder: RunFolder) -> Reporter:
         "micro_batch_tokens": trainer.micro_batch_tokens,
         "generated_corpus": manifest.generated,
     }
+    trained = f" ({setup.cost.parameters - setup.frozen:,} trained)" if setup.frozen else ""
     method = f" with {facts['method']}" if facts["method"] else ""
     log.info(
-        f"{facts['parameters']:,} parameters in {facts['dtype']} on {facts['ranks']} x {facts['device']}, "
+        f"{facts['parameters']:,} parameters{trained} in {facts['dtype']} on {facts['ranks']} x {facts['device']}, "
         f"ZeRO stage {config.zero.stage}{method}, micro-batches of up to {trainer.micro_batch_tokens:,} tokens; "
         f"{manifest.splits['train'].pairs:,} {'generated ' if manifest.generated else ''}{manifest.unit}"
     )

@@ -21,6 +21,7 @@ from polyhead.train.nn.initialisation import start_as_identity
 from polyhead.train.storage.checkpoint import TrainerState
 from polyhead.train.task_config import task_of
 from polyhead.train.tasks.base import Task
+from polyhead.train.trainer.partial import PartialTraining
 
 _COUNTED_PACKS = 1000  # subword frequencies are counted in at most this many packs, evenly spread over the corpus
 _PSEUDOCOUNT = 0.1  # is added to each subword's count, so that an unseen one has a finite logarithm
@@ -32,12 +33,18 @@ class Setup:
     It builds models and estimates their memory but keeps no weights, so planning and training can both use it.
     """
 
-    def __init__(self, config: Config, vocab_size: int, device: torch.device, **of_data: Any) -> None:
-        """Make the task and select the kernels. `of_data` passes the data's `facts` and `vocabulary` to the task."""
+    def __init__(
+        self, config: Config, vocab_size: int, device: torch.device, *, is_extended: bool = False, **of_data: Any
+    ) -> None:
+        """Make the task and select the kernels. `of_data` passes the data's `facts` and `vocabulary` to the task.
+
+        `is_extended` says that the vocabulary has subwords which the model in `train.init_from` lacks.
+        """
         self.config, self.device = config, device
+        self.partial = PartialTraining(config.train, is_extended)
         self.dtype = training_dtype(config.precision, config.zero.stage, device)
         self.task: Task = task_of(config.task.name)(config.model, vocab_size, config.task, **of_data)
-        self.cost = self.task.cost
+        self.cost, self.frozen = self.task.cost, frozen_parameters(self.task, self.partial)
         self.kernels, all_fast = PLAIN, False
         if config.train.kernels == "fast":
             shapes = selection.Shapes.of(config.model, vocab_size or config.model.width)
@@ -51,7 +58,7 @@ class Setup:
         model = self.task.build(self.kernels, recompute=self.config.train.activation_checkpointing)
         if self.config.train.init == "identity":
             start_as_identity(model)
-        return model
+        return self.partial.apply(model)
 
     def fresh_weights(self) -> dict[str, Tensor]:
         """Return the seeded random weights that the engine starts from when it is given none."""
@@ -62,13 +69,22 @@ class Setup:
         """Return a rank's bytes of weights, gradients and optimizer, in the backward pass and at the update's peak."""
         gpu = self.device.type == "cuda"
         return self.cost.state_bytes(
-            stage, ranks, itemsize=self.dtype.itemsize, gpu=gpu, offload=self.config.zero.offload
+            stage, ranks, itemsize=self.dtype.itemsize, gpu=gpu, offload=self.config.zero.offload, frozen=self.frozen
         )
 
     def activation_bytes(self, tokens: int, length: float) -> float:
         """Return the bytes of activations that a micro-batch of `tokens` stores, in sequences of `length`."""
         gpu, recompute = self.device.type == "cuda", self.config.train.activation_checkpointing
         return self.cost.activation_bytes(tokens, length, itemsize=self.dtype.itemsize, gpu=gpu, recompute=recompute)
+
+
+def frozen_parameters(task: Task, partial: PartialTraining) -> int:
+    """Return how many fewer parameters are trained than the model has."""
+    if not partial:
+        return 0
+    with torch.device("meta"):
+        model = partial.apply(task.build(PLAIN, recompute=False))
+    return task.cost.parameters - sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
 
 
 def with_cpu_precision(config: Config, device: torch.device, state: TrainerState, ranks: Ranks | None = None) -> Config:
@@ -92,6 +108,7 @@ def allows_graphs(config: Config, task: Task) -> bool:
         and config.model.fixed_shapes
         and config.zero.stage <= 1
         and not (config.zero.offload or config.train.activation_checkpointing)
+        and not PartialTraining(config.train)
     )
 
 

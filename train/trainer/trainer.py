@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from polyhead.data_pipeline.batch import Batch
-from polyhead.data_pipeline.config import PAIRS
+from polyhead.data_pipeline.config import GENERAL, PAIRS
 from polyhead.data_pipeline.errors import Failure, InputError
 from polyhead.data_pipeline.examples import Examples
 from polyhead.data_pipeline.loading.augmented import Augmentation, sample_pairs
@@ -32,13 +32,13 @@ from polyhead.train.config import Config
 from polyhead.train.devices import peak_flops_per_second, peak_memory, release_host_memory, training_dtype
 from polyhead.train.distributed.ranks import Ranks
 from polyhead.train.engine.engine import Engine
-from polyhead.train.monitoring.metrics import Speedometer, profile
+from polyhead.train.monitoring.metrics import Speedometer, finite, profile
 from polyhead.train.monitoring.reporter import Reporter
 from polyhead.train.storage import checkpoint
 from polyhead.train.storage.checkpoint import Saver, TrainerState
 from polyhead.train.storage.model_folder import WEIGHTS, ModelMetadata, load_tensors
-from polyhead.train.tasks.evaluation import Evaluation, Trial
-from polyhead.train.trainer import fine_tuning, micro_batch
+from polyhead.train.tasks.evaluation import Evaluation, Trial, figures_of
+from polyhead.train.trainer import fine_tuning, micro_batch, partial
 from polyhead.train.trainer.attention_choice import choose_attention
 from polyhead.train.trainer.setup import Setup, log_frequencies, with_cpu_precision
 
@@ -75,7 +75,10 @@ class Trainer:
         self.config, self.data, self.state, self.ranks = config, data, state, ranks
         facts, vocabulary = data.manifest.facts, data.vocabulary
         settled = with_cpu_precision(config, ranks.device, state, ranks)
-        self.setup = setup = Setup(settled, len(vocabulary), ranks.device, facts=facts, vocabulary=vocabulary)
+        of_data = {"facts": facts, "vocabulary": vocabulary}
+        self.setup = setup = Setup(
+            settled, len(vocabulary), ranks.device, is_extended=bool(data.manifest.added), **of_data
+        )
         choose_attention(setup, data, state, ranks)
         self._augmentation = ranks.on_all_ranks(self._make_augmentation) if config.train.augmentation else None
         self.metadata = ModelMetadata(
@@ -91,6 +94,7 @@ class Trainer:
             batch_tokens=config.train.batch_tokens,
             imported_from=ranks.on_all_ranks(lambda: fine_tuning.imported_from(config)),
             protection=self._augmentation.augmenter.protection if self._augmentation else None,
+            directions=fine_tuning.directions(config, data),
         )
         self._validation_dtype = training_dtype(config.eval.precision, config.zero.stage, ranks.device)
         self.step_packs = packs_in_step(data.manifest.splits["train"], config.train.batch_tokens)
@@ -99,7 +103,10 @@ class Trainer:
         self.micro_batch_tokens = self._choose_micro_batch_tokens(longest)
 
         saved = checkpoint.folder_of(config.run.path, state.step)
+        self._is_inherited = False  # whether every weight comes from `train.init_from`
         weights = ranks.on_all_ranks(lambda: self._initial_weights(saved))
+        # The engine returns only the weights that it trains, so the others are kept here.
+        self._initial = weights if weights and setup.partial else {}
         self.engine = Engine(
             setup.build, config, setup.dtype, ranks, weights=weights, kernels=setup.kernels, use_graphs=setup.use_graphs
         )
@@ -107,7 +114,8 @@ class Trainer:
             moments = ranks.on_all_ranks(lambda: load_tensors(saved / checkpoint.MOMENTS))
             self.engine.load_optimizer_state(moments, state.optimizer)
             if (saved / checkpoint.CARRIED).exists():
-                setup.task.restore(ranks.on_all_ranks(lambda: load_tensors(saved / checkpoint.CARRIED)))
+                carried = ranks.on_all_ranks(lambda: load_tensors(saved / checkpoint.CARRIED))
+                setup.task.restore({name: tensor for name, tensor in carried.items() if not partial.is_factor(name)})
         self.engine.warm_up(setup.task.synthetic(2, min(8, longest)), self._sampled_steps())
         if ranks.device.type == "cuda" and ranks.is_rank_zero and (warning := config.small_batch_warning(ranks.size)):
             log.warning(warning)
@@ -122,6 +130,8 @@ class Trainer:
         """
         config, state, ranks = self.config, self.state, self.ranks
         batches = self.batches()
+        if config.train.init_from and config.eval.at_start and not state.step and self._is_inherited:
+            self._score_start(reporter)
         own_flops = peak_flops_per_second(ranks.device, self.setup.dtype, self.setup.kernels.products)
         peak_flops = float(ranks.all_gather([own_flops]).sum())
         speed, started = Speedometer(peak_flops), time.perf_counter() - state.seconds
@@ -168,8 +178,8 @@ class Trainer:
                     row, evaluation = self._metrics(loss, tokens, lr) | speed.read(), None
                     if validating:
                         with speed.paused():
-                            evaluation = self._validate()
-                        row |= evaluation.figures
+                            evaluation, figures = self._validate()
+                        row |= figures
                     if reporter:
                         reporter.log(row, evaluation)
                 if scheduled if config.checkpoint.every_steps else overdue:
@@ -248,32 +258,46 @@ class Trainer:
             **scale,
         }
 
-    def _validate(self) -> Evaluation:
-        """Evaluate the current weights on the validation set, and record whether they are the best so far.
+    def _evaluate(self) -> dict[str, Evaluation]:
+        """Evaluate the current weights on the validation set, and on the general set if there is one.
 
         Each rank scores its share with a whole copy of the model, because under ZeRO stage 3 ranks that decode unequal
         lengths hang.
         """
-        config, state, metric = self.config, self.state, self.config.eval.metric
-        model = self.metadata.build(self.engine.weights(everywhere=True), self.ranks.device)
-        smoothing = config.train.label_smoothing
-        trial = Trial(self.metadata, self.data, "valid", self.ranks, config.eval.beam, smoothing, False)
-        evaluation = self.setup.task.evaluate(model.to(self._validation_dtype), trial)
+        config, weights = self.config, partial.merged(self._initial, self.engine.weights(everywhere=True))
+        model = self.metadata.build(weights, self.ranks.device).to(self._validation_dtype)
+        settings = self.ranks, config.eval.beam, config.train.label_smoothing
+        splits = (split for split in ("valid", GENERAL) if split in self.data.splits)
+        return {s: self.setup.task.evaluate(model, Trial(self.metadata, self.data, s, *settings)) for s in splits}
+
+    def _score_start(self, reporter: Reporter | None) -> None:
+        """Log the initial model's scores as step 0. That takes none of the budget, and cannot be the best step."""
+        found = self._evaluate()
+        self.state.initial = {split: finite(evaluation.scores) for split, evaluation in found.items()}
+        if reporter:
+            reporter.log({"step": 0, **figures_of(found)}, found["valid"])
+
+    def _validate(self) -> tuple[Evaluation, dict[str, float]]:
+        """Return the evaluation on the validation set and all figures to log, and record whether it is the best yet."""
+        config, state, metric, found = self.config, self.state, self.config.eval.metric, self._evaluate()
+        evaluation = found["valid"]
         score = evaluation.scores[metric] if config.task.metric(metric).higher else -evaluation.scores[metric]
         best = -math.inf if state.best_score is None else state.best_score
         state.stale_validations = 0 if score > best else state.stale_validations + 1
         if math.isfinite(score) and score >= best:  # on a tie the later step wins, as it has trained more
             state.best_score, state.best_step = score, state.step
-        return evaluation
+        return evaluation, figures_of(found)
 
     def _save(self) -> None:
         """Copy the state to rank 0's host memory, and write the checkpoint from there while training goes on."""
         self.ranks.on_rank_zero(self.saver.wait)
-        weights = self.engine.weights()
+        trained = self.engine.weights()
         moments, self.state.optimizer = self.engine.optimizer_state()
         mine = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in self.setup.task.carried().items()}
         carried = {name: tensor for share in self.ranks.all_gather_object(mine) for name, tensor in share.items()}
         if self.ranks.is_rank_zero:
+            weights = partial.merged(self._initial, trained)
+            carried |= {name: tensor for name, tensor in trained.items() if partial.is_factor(name)}
             contents = self.state.model_copy(deep=True), self.metadata, self.data.vocabulary, weights, moments, carried
             self.saver.start(lambda: checkpoint.save(self.config.run.path, *contents, self.config.checkpoint))
 
@@ -298,6 +322,7 @@ class Trainer:
     def _make_augmentation(self) -> Augmentation:
         """Learn what augmentation needs from a sample of the corpus. Beside a GPU, the spare cores then apply it."""
         data, split, strength = self.data, self.data.manifest.splits["train"], self.config.train.augmentation
+        fine_tuning.check_augmentation(data)
         sample = sample_pairs(data.splits["train"], split.tokens["target"], data.vocabulary)
         augmenter = Augmenter(data.vocabulary, data.languages[0], sample, strength, split.longest)
         spare = cores() // self.ranks.on_these_cores - 1 if self.ranks.device.type == "cuda" else 0
@@ -316,9 +341,12 @@ class Trainer:
             return (
                 self._weights_with_prior() if self.config.model.output_bias and self.config.data.kind == PAIRS else None
             )
-        start = saved if self.state.step else self.config.run.path / fine_tuning.INITIAL
-        self.data.check_vocabulary(start, self.config.data.dir)
-        return load_tensors(start / WEIGHTS) if self.state.step else fine_tuning.initial_weights(self.setup, start)
+        if self.state.step:
+            self.data.check_vocabulary(saved, self.config.data.dir)
+            if not self.config.train.lora_rank:
+                return load_tensors(saved / WEIGHTS)
+        weights, self._is_inherited = fine_tuning.initial_weights(self.setup, self.data)
+        return fine_tuning.with_lora_from(saved, weights) if self.state.step else weights
 
     def _weights_with_prior(self) -> dict[str, Tensor]:
         """Return random weights whose output bias already predicts the targets' subword frequencies."""

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 import xxhash
 from pydantic import Field, model_validator
 
-from polyhead.data_pipeline.config import GENERATED, SPLITS, Entry
+from polyhead.data_pipeline.config import GENERATED, Entry
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.inputs.file import File
 from polyhead.data_pipeline.inputs.locate import Place, locate
@@ -61,7 +61,7 @@ class Derived(PairData):
 
     @model_validator(mode="after")
     def _has_no_tags(self) -> Self:
-        if any(entry.tag for split in SPLITS for entry in self.corpora(split)):
+        if any(entry.tag for split in self.splits for entry in self.corpora(split)):
             raise ValueError(f"a corpus has a tag, which only translation takes, and not {self.kind}")
         return self
 
@@ -88,7 +88,7 @@ class Truncated(Derived):
             long = int((whole.lengths > self.max_target_length).sum())
             cut[f"targets were cut to data.max_target_length={self.max_target_length} tokens"] += long
         bare = Examples.of(source=source, target=[row[: self.max_target_length] for row in whole.tolist()])
-        return Examples({side: vocabulary.frame(field) for side, field in bare.fields.items()})
+        return Examples({side: vocabulary.frame(field, side) for side, field in bare.fields.items()})
 
 
 def first_references(targets: list[bytes]) -> list[bytes]:

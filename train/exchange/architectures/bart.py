@@ -4,12 +4,11 @@ import logging
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 
 from polyhead.data_pipeline.vocab import Vocabulary
 from polyhead.data_pipeline.vocab.tokenizer_json import TokenizerJson
 from polyhead.train.config import DecodeConfig
-from polyhead.train.exchange import seq2seq
+from polyhead.train.exchange import seq2seq, usage
 from polyhead.train.exchange.architectures import Exported, Unsupported, expect
 from polyhead.train.exchange.card import pipeline_of
 from polyhead.train.exchange.hub import Repository
@@ -23,8 +22,6 @@ log = logging.getLogger(__name__)
 MODEL_TYPES = ("bart",)
 
 _FIXED = {"norm": "post", "positions": "learned", "embedding_norm": True}
-_OFFSET = 2  # BART's position embeddings start with this many rows that are never read.
-_POSITIONS = dict(zip(("encoder_inputs.positions", "decoder_inputs.positions"), seq2seq.POSITION_TABLES, strict=True))
 _SPECIAL_TOKENS = 2  # <s> and </s>, around each text
 _DEFAULT_LENGTH = 21  # the default `max_length` of `transformers`, counting the decoder start token
 # Polyhead lacks these generation settings. Each maps to the value at which it has no effect.
@@ -43,21 +40,11 @@ def read(repository: Repository) -> StoredModel:
     """Import BART as a summarization model, with its generation settings."""
     config = repository.record("config.json")
     expect(config, is_encoder_decoder=True, tie_word_embeddings=True, normalize_before=False)
-    most, scaled = config["max_position_embeddings"], config.get("scale_embedding", False)
-    shape = seq2seq.read_shape(config, **_FIXED, max_positions=most, scale_embeddings=scaled)
-
-    theirs = repository.weights()
-    if not any(name.startswith("model.") for name in theirs):  # as BartModel saves them
-        theirs = {f"model.{name}": weight for name, weight in theirs.items()}
-    weights = seq2seq.to_ours(theirs, shape, ("model.encoder.version", "model.decoder.version"))
-    weights |= {ours: theirs[name][_OFFSET:].float().clone() for ours, name in _POSITIONS.items()}
-    if (bias := theirs.get(seq2seq.OUTPUT_BIAS, torch.zeros(1))).any():
-        weights["output_bias"], shape = bias.float().flatten(), shape.model_copy(update={"output_bias": True})
-
+    shape, weights = seq2seq.read_learned(config, repository.weights(), _FIXED)
     vocabulary = repository.vocabulary(len(weights["embedding"]))
     search = repository.record("generation_config.json", optional=True) or config
     search = {key: value for key, value in search.items() if value is not None}
-    decode, rules = _read_search(_token_ids(config) | search, vocabulary, most)
+    decode, rules = _read_search(_token_ids(config) | search, vocabulary, shape.max_positions)
     metadata = ModelMetadata(
         task="summarization",
         options={"transformers_search": rules.model_dump()},
@@ -110,37 +97,26 @@ def _read_search(
 
 
 def fits(stored: StoredModel) -> bool:
-    return isinstance(stored.model, Seq2Seq) and isinstance(stored.vocabulary.tokenizer, TokenizerJson)
+    if not (isinstance(stored.model, Seq2Seq) and isinstance(stored.vocabulary.tokenizer, TokenizerJson)):
+        return False
+    return not (stored.vocabulary.tokenizer.codes or "relative_bias" in stored.metadata.model.variants)
 
 
 def write(stored: StoredModel) -> Exported:
     metadata, shape, specials = stored.metadata, stored.metadata.model, stored.vocabulary.specials
-    for key, value in _FIXED.items():
-        if getattr(shape, key) != value:
-            raise Unsupported(f"with an imported tokenizer it could only be BART, which has model.{key}={value}")
+    seq2seq.require(shape, "BART", _FIXED)
     if len(specials.opening) != 1 or specials.padding is None:
         raise Unsupported("its tokenizer lacks BART's BOS and padding tokens")
     also = {key: [value] for key, value in _FIXED.items()}
     expressible.check(shape, "Hugging Face", **also, scale_embeddings=[False], activation=["gelu_tanh"])
 
-    ours = stored.model.state_dict()
-    weights = seq2seq.to_theirs(ours, shape)
-    weights |= {name: F.pad(ours[mine], (0, 0, _OFFSET, 0)) for mine, name in _POSITIONS.items()}
+    sizes, weights = seq2seq.write_learned(stored)
     token_ids = {"bos_token_id": specials.opening[0], "pad_token_id": specials.padding}
     token_ids |= {"eos_token_id": specials.end, "decoder_start_token_id": specials.end}
-    config = {
-        "model_type": "bart",
-        "architectures": ["BartForConditionalGeneration"],
-        **seq2seq.write_shape(shape),
-        "vocab_size": metadata.vocab_size,
-        "max_position_embeddings": shape.max_positions,
-        "scale_embedding": shape.scale_embeddings,
-        "is_encoder_decoder": True,
-        **token_ids,
-    }
+    config = {"model_type": "bart", "architectures": ["BartForConditionalGeneration"], **sizes, **token_ids}
     search = token_ids | _write_search(metadata, specials.opening[0], specials.end)
     return Exported(
-        config, weights, pipeline_of(metadata.task), seq2seq.usage(stored), {"generation_config.json": search}
+        config, weights, pipeline_of(metadata.task), usage.of_transformers(stored), {"generation_config.json": search}
     )
 
 

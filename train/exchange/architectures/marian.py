@@ -7,12 +7,15 @@ import logging
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from polyhead.data_pipeline.directions import SEVERAL, Direction, Directions, closest, target_of_tag
+from polyhead.data_pipeline.text.languages import is_language, primary
 from polyhead.data_pipeline.vocab import BOS, EOS, PAD, UNK, Vocabulary
 from polyhead.data_pipeline.vocab.sentence_pieces import SIDE_FILES, SentencePieces
 from polyhead.train.config import DecodeConfig
-from polyhead.train.exchange import seq2seq
+from polyhead.train.exchange import seq2seq, usage
 from polyhead.train.exchange.architectures import Exported, Unsupported
 from polyhead.train.exchange.card import pipeline_of
 from polyhead.train.exchange.hub import Repository
@@ -35,20 +38,23 @@ def read(repository: Repository) -> StoredModel:
     config = repository.record("config.json")
     shape = _shape(config, repository)
     tokenizer = repository.record("tokenizer_config.json", optional=True)
-    if tokenizer.get("separate_vocabs") or not config.get("share_encoder_decoder_embeddings", True):
-        raise Unsupported("its two sides have separate embeddings, and Polyhead's model has one matrix for both")
+    if tokenizer.get("separate_vocabs") and shape.tied_embeddings == "all":
+        raise Unsupported("its tokenizer has separate vocabularies, and its config.json one embedding for both")
     search = config | repository.record("generation_config.json", optional=True)
     source_model, target_model = map(repository.read, SIDE_FILES)
     table, theirs = repository.record("vocab.json"), repository.weights()
 
     weights = _weights(theirs, shape, config)
-    rows, pieces = _ids(table, len(weights["embedding"]), search, tokenizer)
+    of_targets = repository.record("target_vocab.json") if tokenizer.get("separate_vocabs") else table
+    rows, pieces = _ids(of_targets, len(weights["embedding"]), search, tokenizer)
     bias = theirs.get(seq2seq.OUTPUT_BIAS, torch.zeros(len(weights["embedding"]))).float().flatten()[rows]
     # Marian's padding token also starts the decoder, where we have both PAD and BOS. When an embedding row is copied
     # like that, only one of the copies may keep its probability.
     owners = {rows[special]: special for special in (BOS, PAD, UNK, EOS)}
     bias[[special for special in (UNK, BOS, EOS, PAD) if owners[rows[special]] != special]] += _SUPPRESSING_BIAS
     weights["embedding"] = weights["embedding"][rows]
+    if shape.tied_embeddings == "target":
+        pieces, bias = _with_source_side(weights, table, pieces, bias)
     if bias.any():
         weights["output_bias"], shape = bias, shape.model_copy(update={"output_bias": True})
 
@@ -65,6 +71,7 @@ def read(repository: Repository) -> StoredModel:
             max_source_length=max(8, min(256, config.get("max_position_embeddings", 256) - 1)),
         ),
         imported_from=repository.title,
+        directions=_directions(pieces, tokenizer),
     )
     vocabulary = Vocabulary.of_models(source_model, target_model, pieces)
     return StoredModel(metadata, metadata.build(weights, torch.device("cpu")), vocabulary)
@@ -74,7 +81,33 @@ def _shape(config: dict[str, Any], repository: Repository) -> ModelConfig:
     kind = config["model_type"]
     if kind == "pegasus" and not repository.find(SIDE_FILES[0]):
         raise Unsupported("its architecture is pegasus, of which only Polyhead's own exports can be imported")
-    return seq2seq.read_shape(config, norm="post" if kind == "marian" else "pre")
+    tied = "all" if config.get("share_encoder_decoder_embeddings", True) else "target"
+    return seq2seq.read_shape(config, norm="post" if kind == "marian" else "pre", tied_embeddings=tied)
+
+
+def _with_source_side(
+    weights: dict[str, Tensor], table: dict[str, int], pieces: list[str], bias: Tensor
+) -> tuple[list[str], Tensor]:
+    """Give both embeddings a row for each subword of either side, and return the subwords and the output bias.
+
+    A subword of the source alone is suppressed in the output. One of the target alone is read as unknown.
+    """
+    known = set(pieces)
+    others = [piece for piece in sorted(table, key=table.__getitem__) if piece not in known]
+    pieces = [*pieces, *others]
+    weights["source_embedding"] = weights["source_embedding"][[table.get(piece, table["<unk>"]) for piece in pieces]]
+    weights["embedding"] = F.pad(weights["embedding"], (0, 0, 0, len(others)))
+    return pieces, F.pad(bias, (0, len(others)), value=_SUPPRESSING_BIAS)
+
+
+def _directions(pieces: list[str], tokenizer: dict[str, Any]) -> Directions | None:
+    """Return the directions of a model that has tags such as >>fra<<, unless it has one target language anyway."""
+    targets = {code: piece for piece in pieces if piece.startswith(">>") and (code := target_of_tag(piece))}
+    if len(set(map(primary, targets))) < 2 or closest(tokenizer.get("target_lang") or "und", targets):
+        return None
+    source = tokenizer.get("source_lang") or SEVERAL
+    source = source if is_language(source) else SEVERAL
+    return Directions(listed=[Direction(source=source, target=code, tag=tag) for code, tag in sorted(targets.items())])
 
 
 def _weights(theirs: dict[str, Tensor], shape: ModelConfig, config: dict[str, Any]) -> dict[str, Tensor]:
@@ -91,6 +124,8 @@ def _weights(theirs: dict[str, Tensor], shape: ModelConfig, config: dict[str, An
         last = "decoder_norm" if shape.norm == "pre" else f"decoder.{shape.decoder_layers - 1}.feed_forward_norm"
         for name, power in (("embedding", -0.5), (f"{last}.weight", 0.5), (f"{last}.bias", 0.5)):
             weights[name] = weights[name] * shape.width**power
+        if "source_embedding" in weights:
+            weights["source_embedding"] = weights["source_embedding"] * shape.width**-0.5
     return weights
 
 
@@ -102,7 +137,7 @@ def _has_untrained_output_layer(theirs: dict[str, Tensor], config: dict[str, Any
     output layer that is anything but that noise may have been trained, and must not be dropped.
     """
     output = theirs.get(seq2seq.OUTPUT_LAYER)
-    embedding = next((theirs[name] for name in seq2seq.EMBEDDINGS if name in theirs), None)
+    embedding = next((theirs[name] for name in reversed(seq2seq.EMBEDDINGS) if name in theirs), None)
     if output is None or embedding is None or not config.get("tie_word_embeddings", True):
         return False
     if output.shape != embedding.shape or torch.equal(output, embedding):
@@ -133,12 +168,13 @@ def _ids(
 
 
 def fits(stored: StoredModel) -> bool:
-    return isinstance(stored.model, Seq2Seq) and isinstance(stored.vocabulary.tokenizer, SentencePieces)
+    is_ours = isinstance(stored.model, Seq2Seq) and isinstance(stored.vocabulary.tokenizer, SentencePieces)
+    return is_ours and stored.metadata.model.positions != "sinusoidal_fairseq"
 
 
 def write(stored: StoredModel) -> Exported:
     metadata, shape = stored.metadata, stored.metadata.model
-    expressible.check(shape, "Hugging Face")
+    expressible.check(shape, "Hugging Face", tied_embeddings=["target"] * (shape.norm == "post"))
     ours, model_type = stored.model.state_dict(), _TYPES[shape.norm]
     weights = seq2seq.to_theirs(ours, shape)
     if model_type == "pegasus":  # Pegasus stores its position embeddings, while Marian computes them on loading.
@@ -156,6 +192,7 @@ def write(stored: StoredModel) -> Exported:
         "vocab_size": metadata.vocab_size,
         "max_position_embeddings": expressible.POSITIONS,
         "scale_embedding": True,
+        **({} if shape.tied_embeddings == "all" else {"share_encoder_decoder_embeddings": False}),
         "is_encoder_decoder": True,
         **token_ids,
     }
@@ -180,4 +217,4 @@ def write(stored: StoredModel) -> Exported:
         },
         "vocab.json": {piece: number for number, piece in enumerate(pieces)},
     }
-    return Exported(config, weights, pipeline_of(metadata.task), seq2seq.usage(stored), files)
+    return Exported(config, weights, pipeline_of(metadata.task), usage.of_transformers(stored), files)

@@ -27,6 +27,7 @@ from polyhead.data_pipeline.atomic import (
 )
 from polyhead.data_pipeline.config import default_cache
 from polyhead.data_pipeline.errors import Failure
+from polyhead.data_pipeline.vocab import Vocabulary
 from polyhead.train.inference.ct2.conversion import convert
 from polyhead.train.inference.ct2.shortlist import Shortlist
 from polyhead.train.storage.layout import WEIGHTS
@@ -34,14 +35,16 @@ from polyhead.train.storage.model_folder import ModelMetadata, StoredModel, veri
 
 log = logging.getLogger(__name__)
 
-_VERSION = 1  # Raise this when a conversion changes, so that no older one is used.
+_VERSION = 2  # Raise this when a conversion changes, so that no older one is used.
 _SHORTLIST = "vmap.txt"  # CTranslate2 looks for this name beside the weights.
 _FILES = ("model.bin", "config.json", "shared_vocabulary.json", _SHORTLIST, CHECKSUMS)
 _KEPT = 8  # the number of conversions; those that were used longest ago are deleted
 
 
 @contextmanager
-def converted(folder: Path, metadata: ModelMetadata, precision: str, shortlist: Shortlist | None) -> Iterator[Path]:
+def converted(
+    folder: Path, metadata: ModelMetadata, vocabulary: Vocabulary, precision: str, shortlist: Shortlist | None
+) -> Iterator[Path]:
     """Yield a verified folder that holds the model for CTranslate2, whose tokens are named by their ids.
 
     A damaged conversion is made again. If the cache cannot be written, the folder lasts only as long as the block.
@@ -52,12 +55,12 @@ def converted(folder: Path, metadata: ModelMetadata, precision: str, shortlist: 
         weights, lists = _read(folder), shortlist.learn() if shortlist else ""
         try:
             with atomic_folder(kept, _FILES) as partial:
-                _write(metadata, weights, precision, lists, partial)
+                _write(metadata, weights, vocabulary, precision, lists, partial)
         except (OSError, Failure) as error:
             if not _is_whole(kept):  # Another process may have written it meanwhile.
                 log.warning("the converted model is not kept: %s. XDG_CACHE_HOME moves it", str(error).rstrip("."))
                 with tempfile.TemporaryDirectory(prefix="polyhead-ctranslate2-") as spare:
-                    _write(metadata, weights, precision, lists, Path(spare))
+                    _write(metadata, weights, vocabulary, precision, lists, Path(spare))
                     yield Path(spare)
                 return
         del weights
@@ -89,9 +92,16 @@ def _read(folder: Path) -> dict[str, np.ndarray]:
     return {name: weight.numpy() for name, weight in StoredModel.load(folder).model.state_dict().items()}
 
 
-def _write(metadata: ModelMetadata, weights: dict[str, np.ndarray], precision: str, lists: str, folder: Path) -> None:
+def _write(
+    metadata: ModelMetadata,
+    weights: dict[str, np.ndarray],
+    vocabulary: Vocabulary,
+    precision: str,
+    lists: str,
+    folder: Path,
+) -> None:
     if lists:
         (folder / _SHORTLIST).write_text(lists, encoding="ascii")
-    convert(metadata.model, weights, [*map(str, range(metadata.vocab_size))], folder, precision, adds_eos=False)
+    convert(metadata, weights, vocabulary, folder, precision, by_name=False)
     files = {path.name: file_digest(path) for path in folder.iterdir()}
     write_record(folder / CHECKSUMS, "checksums", CHECKSUMS_VERSION, {"files": files}, sealed=True)

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ import numpy as np
 
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.imports import require
-from polyhead.data_pipeline.vocab import BOS, EOS, Vocabulary
+from polyhead.data_pipeline.vocab import Vocabulary
+from polyhead.data_pipeline.vocab.sentence_pieces import SentencePieces
 from polyhead.train.inference.ct2 import cache, conversion
 from polyhead.train.inference.ct2.shortlist import ALWAYS, Shortlist
 from polyhead.train.inference.engines import SHORTEST, Engine, Request, batches
@@ -49,8 +51,12 @@ class CTranslate2Decoder:
         self._folder, self._symbols = folder, Symbols.of(vocabulary)
         self._torch: Engine | None = None
         self._names = [*map(str, range(len(vocabulary)))]
-        if (self._symbols.start, self._symbols.end) != (BOS, EOS):
-            raise InputError(f"CTranslate2 cannot take this model's imported vocabulary. {_INSTEAD}.")
+        if metadata.directions and metadata.directions.marking == "code_last":
+            raise InputError(f"this engine starts all outputs alike, and mBART each with its language. {_INSTEAD}.")
+        if metadata.directions and metadata.directions.marking == "code_first":
+            self._symbols = replace(self._symbols, start=self._symbols.end)
+        if shortlist and (metadata.directions or not isinstance(vocabulary.tokenizer, SentencePieces)):
+            raise InputError("a shortlist is for a model of one direction with SentencePiece. Leave out --shortlist.")
         try:
             conversion.check(metadata.model)
         except InputError as error:
@@ -60,7 +66,7 @@ class CTranslate2Decoder:
         self._device, index = _device(library, device, precision)
         self._workers = _cores() if self._device == "cpu" else 1
         self._shortlist = Shortlist(shortlist, metadata, vocabulary) if shortlist else None
-        with cache.converted(folder, metadata, precision, self._shortlist) as converted:
+        with cache.converted(folder, metadata, vocabulary, precision, self._shortlist) as converted:
             self._translator = library.Translator(
                 str(converted),
                 self._device,
@@ -137,7 +143,7 @@ class CTranslate2Decoder:
             for names, total in zip(result.hypotheses, result.scores, strict=True)
         ]
         again = {
-            place: (requests[index].source, [*tokens, EOS])
+            place: (requests[index].source, [*tokens, self._symbols.end])
             for place, (index, tokens, _) in enumerate(listed)
             if options.nbest or requests[index].goal.prefix or len(tokens) == requests[index].goal.max_length
         }

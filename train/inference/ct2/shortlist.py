@@ -21,8 +21,8 @@ from polyhead.train.storage.model_folder import ModelMetadata
 
 log = logging.getLogger(__name__)
 
-ALWAYS = 1000  # This many of the most frequent target tokens are on every list.
-_EACH = 50  # Each source token adds itself and at most this many translations.
+ALWAYS = 500  # This many of the most frequent target tokens are on every list.
+_EACH = 25  # Each source token adds itself and at most this many translations.
 _MOST_PAIRS, _FEW_PAIRS, _LONGEST = 200_000, 5000, 200  # The last is in tokens.
 _CHUNK = 4_000_000  # cells, each of which pairs one token of a source with one token of its target
 _ITERATIONS = 4

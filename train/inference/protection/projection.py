@@ -36,10 +36,10 @@ class Projection:
         )
         if by_source is None or by_output is None:
             return
-        opening, end = [*vocabulary.opening], vocabulary.specials.end
-        if layers := engine.cross_attention([*opening, *tag, *read, end], [*opening, *written, end]):
+        lead, opening, end = [*vocabulary.lead, *tag], vocabulary.opening, vocabulary.specials.end
+        if layers := engine.cross_attention([*lead, *read, *vocabulary.closing("source")], [*opening, *written, end]):
             weights = _alignment(layers)
-            by_word = by_output @ weights[len(opening) :, len(opening) + len(tag) :] @ by_source.T
+            by_word = by_output @ weights[len(opening) :, len(lead) : len(lead) + len(read)] @ by_source.T
             self._weights = by_word / by_output.sum(1, keepdims=True).clip(1) + 1e-6 * self._weights
 
     def span(self, start: int, end: int) -> Span:

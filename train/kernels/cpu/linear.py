@@ -36,17 +36,18 @@ def _forward(x: Tensor, weight: Tensor, bias: Tensor, relu: bool = False, p: flo
 
 
 def _backward(
-    grad: Tensor, x: Tensor, weight: Tensor, gate: Tensor | None = None, p: float = 0.0
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the gradients of the input, the weight and the bias. `gate` is what a ReLU and dropout of `p` put out."""
-    grad, dx, dweight, dbias = (
-        grad.contiguous(),
-        torch.empty_like(x),
-        torch.empty_like(weight),
-        x.new_empty(len(weight)),
-    )
+    grad: Tensor, x: Tensor, weight: Tensor, gate: Tensor | None = None, p: float = 0.0, *, trains: bool
+) -> tuple[Tensor, Any, Any]:
+    """Return the gradient of the input, and if the layer `trains` those of the weight and the bias.
+
+    `gate` is what a ReLU and dropout of `p` put out.
+    """
+    grad, dx = grad.contiguous(), torch.empty_like(x)
     places = map(address, (grad, weight, dx, None, None, gate))
     call("multiply", _Job(1, *x.shape, len(weight), False, False, False, dropout.threshold(p)[0], *places))
+    if not trains:
+        return dx, None, None
+    dweight, dbias = torch.empty_like(weight), x.new_empty(len(weight))
     places = map(address, (grad, x, dweight, None, None, None, dbias))
     call("multiply", _Job(1, *weight.shape, len(x), True, False, False, 0, *places))
     return dx, dweight, dbias
@@ -62,7 +63,7 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, ...]:
-        return _backward(grad, *ctx.saved_tensors)
+        return _backward(grad, *ctx.saved_tensors, trains=any(ctx.needs_input_grad[1:]))
 
 
 class _FeedForward(torch.autograd.Function):
@@ -77,8 +78,8 @@ class _FeedForward(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, w1, w2, hidden = ctx.saved_tensors
-        inner, *second = _backward(grad, hidden, w2, hidden, ctx.p)
-        return *_backward(inner, x, w1), *second, None
+        inner, *second = _backward(grad, hidden, w2, hidden, ctx.p, trains=any(ctx.needs_input_grad[3:]))
+        return *_backward(inner, x, w1, trains=any(ctx.needs_input_grad[1:3])), *second, None
 
 
 @cache
