@@ -19,6 +19,14 @@ def rotated(x, position, base):
     return torch.block_diag(*blocks) @ x
 
 
+def bucket(distance, variant, causal):
+    count = variant.buckets if causal else variant.buckets // 2
+    exact, far = count // 2, abs(distance)
+    if far >= exact:
+        far = min(count - 1, exact + int(math.log(far / exact, variant.max_distance / exact) * (count - exact)))
+    return far + count * (distance > 0)
+
+
 class Paper:
     def __init__(self, config, weights):
         self.config, self.has, self.w = config, config.variants, weights
@@ -39,6 +47,9 @@ class Paper:
         w = {key.removeprefix(f"{name}."): value for key, value in self.w.items()}
         if "swiglu" in self.has:  # Shazeer, 2020, equation 6
             return (x @ w["gate"].T * (x @ w["gate"].T).sigmoid() * (x @ w["value"].T)) @ w["output"].T
+        if "gated" in self.has:  # Shazeer, 2020, equation 6, as ReGLU
+            gate, value = w["gate_value"].chunk(2)
+            return ((x @ gate.T).relu() * (x @ value.T)) @ w["output"].T
         return (x @ w["w1"].T + w["b1"]).relu() @ w["w2"].T + w["b2"]
 
     def heads(self, name, kind, depth, x, memory):
@@ -74,6 +85,9 @@ class Paper:
                     scores.append(self.w[f"{name}.scoring.vectors"].split(len(key))[h] @ (query + key).tanh())
                 else:
                     scores.append(query @ key / (1 if "unscaled" in self.has else math.sqrt(len(key))))
+                if own and "relative_bias" in self.has:  # Raffel et al., 2020, section 2.1
+                    row = bucket(j - i, self.has["relative_bias"], kind == "decoder")
+                    scores[-1] = scores[-1] + self.w[f"{kind}.distance_table"][row, h]
                 values.append(value)
             outputs.append(torch.stack(scores).softmax(0) @ torch.stack(values))
         return torch.stack(outputs)

@@ -20,6 +20,7 @@ from polyhead.train.nn.config import ModelConfig
 from polyhead.train.nn.scoring import Scoring
 from polyhead.train.nn.stack import Stack
 from polyhead.train.nn.variant import Site, Variant
+from polyhead.train.search.transfers import upload
 
 
 @cache
@@ -31,7 +32,7 @@ def buckets_of(buckets: int, reach: int, causal: bool, device: torch.device) -> 
         far, exact = (-distances).clamp(min=0) if causal else distances.abs(), count // 2
         widening = torch.log(far.clamp(min=1) / exact) / math.log(reach / exact) * (count - exact)
         found = torch.where(far < exact, far, (exact + widening.long()).clamp(max=count - 1))
-        return (found + (0 if causal else count) * (distances > 0)).to(device)
+        return upload(found + (0 if causal else count) * (distances > 0), device)
 
 
 class BiasedScoring(Scoring):

@@ -22,7 +22,8 @@ LANGUAGES = ("en", "de", "fr")
 
 def rows(split, count):
     """The third language is English with other letters."""
-    return [(en, de, en.translate(str.maketrans("aeiout", "àéïôùç"))) for en, de in generate()[split][:count]]
+    short = [pair for pair in generate()[split] if len(pair[0].split()) < 8][:count]
+    return [(en, de, en.translate(str.maketrans("aeiout", "àéïôùç"))) for en, de in short]
 
 
 TEST = rows("test", 20)

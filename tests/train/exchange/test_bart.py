@@ -118,7 +118,7 @@ def test_it_is_fine_tuned_for_any_task_from_text_to_text_and_exported_back(tmp_p
     ("file", "edited", "message"),
     [
         ("config.json", {"tie_word_embeddings": False}, "its tie_word_embeddings is False"),
-        ("config.json", {"model_type": "mbart"}, "its architecture is mbart, and Polyhead imports bart"),
+        ("config.json", {"model_type": "led"}, "its architecture is led, and Polyhead imports bart"),
         ("config.json", {"max_position_embeddings": 30}, "do not belong together"),
         ("generation_config.json", {"decoder_start_token_id": 0}, "its decoder_start_token_id is 0"),
         ("tokenizer.json", None, "it has no tokenizer"),

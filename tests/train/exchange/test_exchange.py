@@ -253,9 +253,9 @@ def test_a_pickle_gives_its_weights_and_runs_no_code(tmp_path, capsys):
     ("built", "edited", "message"),
     [
         ({"decoder_ffn_dim": 8}, {}, "encoder_ffn_dim and decoder_ffn_dim differ"),
-        ({"share_encoder_decoder_embeddings": False}, {}, "separate embeddings"),
+        ({}, {"share_encoder_decoder_embeddings": False}, "it lacks model.decoder.embed_tokens"),
         ({"activation_function": "tanh"}, {}, "activation"),
-        ({}, {"model_type": "t5"}, "its architecture is t5"),
+        ({}, {"model_type": "fsmt"}, "its architecture is fsmt"),
         ({}, {"decoder_layers": 2}, "it lacks model.decoder.layers.1"),
         ({}, {"encoder_layers": 1}, "model.encoder.layers.1"),
         ({}, {"d_model": 32}, "do not belong together"),

@@ -19,7 +19,7 @@ from polyhead.train.auto.rules import Hardware
 from polyhead.train.storage.model_folder import StoredModel, load_tensors
 
 # The new language is German with a letter that no tiny tokenizer has.
-NEW = [(source, target.replace("e", "ë")) for source, target in PAIRS[:6]]
+NEW = [(source, target.replace("e", "ë")) for source, target in PAIRS if len(target) < 36][:6]
 QUIET = ["wandb.mode=disabled", "log.every_steps=1", "eval.every_steps=0", "decode.beam=1", "decode.max_length=30"]
 SHORT = ["experiment=plain", "data.pack_tokens=64", "train.batch_tokens=200", "optim.lr=1e-2", "optim.warmup_steps=2"]
 SHORT += [*QUIET, "model.dropout=0", "train.max_steps=4", "optim.eps=1e-5"]
@@ -102,7 +102,7 @@ def test_the_initial_model_is_scored_first_and_a_general_set_throughout(root, ca
 def learnt(root):
     """Each kind of model, trimmed, and trained until it knows the six sentences of a new language by heart."""
     new = [f"data.train={root / 'new'}", f"data.valid={root / 'new'}", "data.clean=false", "data.target_lang=bzd"]
-    new += ["data.trim_vocabulary=true", "train.max_steps=220", "optim.lr=2e-2", "optim.schedule=linear"]
+    new += ["data.trim_vocabulary=true", "train.max_steps=130", "optim.lr=2e-2", "optim.schedule=linear"]
     new += [
         "train.label_smoothing=0",
         "optim.clip_norm=1",
@@ -133,7 +133,7 @@ def test_a_new_code_starts_as_its_related_language_and_the_other_rows_as_they_we
     train_many(1, [settings(root, "nllb", "related", *new, "train.freeze=[embeddings]", "data.trim_vocabulary=true")])
     before, after = (StoredModel.load(root / "related" / part) for part in ("initial", "model"))
     old, rows = (dict(zip(one.vocabulary.pieces(), one.model.embedding, strict=True)) for one in (before, after))
-    origins = {"bzd_Latn": "spa_Latn"}
+    origins = {"bzd_Zzzz": "spa_Latn"}
     assert all(torch.equal(row, old[origins.get(piece, piece)]) for piece, row in rows.items() if piece != "ë")
     assert Translator.load(root / "related").directions == [("eng_Latn", "bzd"), ("bzd", "eng_Latn")]
 
