@@ -65,6 +65,8 @@ class Progress:
 
     def show(self, row: Mapping[str, Any]) -> None:
         """Put a row's metrics on the bar. Print them as a line if there is no bar, or after a validation."""
+        if not row["step"]:  # Scoring the initial model says nothing of the time that the steps will take.
+            self._start = time.perf_counter()
         texts = {key: form.format(row[key]) for key, form in _FORMATS.items() if key in row}
         self._figures = "  ".join(text for key, text in texts.items() if not key.startswith("valid/"))
         if self._bar is None or "valid/loss" in row:
