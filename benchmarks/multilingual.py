@@ -54,20 +54,18 @@ def six(options: argparse.Namespace) -> None:
 
 
 def few(options: argparse.Namespace) -> None:
-    """English to French has only a few pairs, and the other directions have no French."""
-    for name, language, count in (("few", "fr", FEW_PAIRS), ("many", "de", None)):
-        for side in ("en", language):
-            lines = islice(read_lines(options.multi30k / f"train.{side}.gz"), count)
-            (options.out / f"{name}.{side}").write_text("".join(line + "\n" for line in lines), encoding="utf-8")
-    budget = f"train.max_minutes={2 * options.minutes}"
-    alone = [f"data.train={options.out / 'few'}", "data.directions=[en-fr]", budget]
-    helped = [f"data.train=[{options.out / 'few'},{options.out / 'many'}]", "data.directions=[en-fr,en-de]", budget]
-    results = train(options, {"alone": alone}, {"helped": helped})
-    for label, scores in (
-        ("alone", results["alone"]["test"]),
-        ("with en-de", results["helped"]["test"]["directions"]["en-fr"]),
-    ):
-        print(f"en-fr from {FEW_PAIRS:,} pairs, {label}: BLEU {scores['bleu']:.1f}, chrF {scores['chrf']:.1f}")
+    """English to French has only a few pairs. It is trained alone, and with one or two directions that have all."""
+    names, runs = ["en-fr", "en-de", "de-fr"], {}
+    for count, name in enumerate(names, 1):
+        for side in name.split("-"):
+            lines = islice(read_lines(options.multi30k / f"train.{side}.gz"), FEW_PAIRS if count == 1 else None)
+            (options.out / f"part{count}.{side}").write_text("".join(line + "\n" for line in lines), encoding="utf-8")
+        corpora = ",".join(str(options.out / f"part{number + 1}") for number in range(count))
+        settings = [f"data.train=[{corpora}]", f"data.directions=[{','.join(names[:count])}]"]
+        runs["+".join(names[:count])] = [*settings, f"train.max_minutes={2 * options.minutes}"]
+    for name, results in train(options, *(dict([*runs.items()][core::2]) for core in (0, 1))).items():
+        scores = results["test"].get("directions", {}).get("en-fr", results["test"])
+        print(f"en-fr from {FEW_PAIRS:,} pairs, in {name}: BLEU {scores['bleu']:.1f}, chrF {scores['chrf']:.1f}")
 
 
 def main() -> None:

@@ -12,6 +12,8 @@ task:
   name: masked_lm
   mask_rate: 0.15
   next_sentence: true
+  next_sentence_weight: 1.0
+  matching_heads: false
   fine_tuning_lr: 5.0e-5
 data:
   train: generated

@@ -39,7 +39,12 @@ class MaskedLm(Task):
 
     def build(self, kernels: Kernels, *, recompute: bool) -> MaskedBert:
         site = Site(self.model, kernels, "encoder", recompute=recompute)
-        return MaskedBert(site, self.vocab_size, next_sentence=self.options.next_sentence)
+        model = MaskedBert(
+            site, self.vocab_size, **self.options.model_dump(include={"next_sentence", "next_sentence_weight"})
+        )
+        if self.options.matching_heads and not model.embedding.is_meta:
+            model.start_matching()
+        return model
 
     def inherit(self, weights: dict[str, Tensor], origin: ModelMetadata) -> dict[str, Tensor]:
         """Keep the weights that this model has a place for. A classifier gives its body, without its head."""

@@ -21,9 +21,19 @@ class Config(EncoderOptions):
 
     mask_rate: Annotated[float, Field(gt=0, lt=1)] = 0.15
     next_sentence: bool = True
+    next_sentence_weight: Annotated[float, Field(gt=0)] = 1.0
+    matching_heads: bool = False
 
     def check(self, config: Any) -> None:
         super().check(config)
+        shape = config.model
+        is_plain = (
+            shape.positions == "learned"
+            and not shape.variants
+            and set(shape.head_widths) == {shape.width / shape.heads}
+        )
+        if self.matching_heads and not (is_plain and shape.heads >= 2 and shape.width >= 8):
+            raise ValueError("task.matching_heads needs two heads or more, learned positions and no variant")
         if not self.next_sentence and config.eval.metric == "next_sentence_accuracy":
             raise ValueError("eval.metric=next_sentence_accuracy needs task.next_sentence=true")
         if self.next_sentence and config.data.pack_tokens < 2 * config.data.max_length:

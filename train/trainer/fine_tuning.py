@@ -37,6 +37,8 @@ from polyhead.train.trainer.setup import Setup
 
 log = logging.getLogger(__name__)
 
+_CHARACTER_NOISE = 0.7  # of the spread of the other embeddings
+
 
 def adopt(config: Config, typed: Collection[str]) -> Config:
     """Return the config with the initial model's architecture and vocabulary, and the task's fine-tuning defaults.
@@ -143,10 +145,14 @@ def _for_vocabulary(weights: dict[str, Tensor], pieces: list[str], data: Dataset
     old, new = {piece: number for number, piece in reversed(list(enumerate(pieces)))}, data.vocabulary.pieces()
     rows, found = torch.tensor([old.get(piece, 0) for piece in new]), {}
     for name in filter(is_of_vocabulary, weights):
-        found[name] = weights[name][rows]
+        found[name], spread = weights[name][rows], weights[name].std(0)
         for number, piece in enumerate(new):
             if piece not in old:
                 found[name][number] = weights[name][[old[related] for related in data.manifest.added[piece]]].mean(0)
+                if len(piece) == 1 and weights[name].dim() == 2:
+                    # A character must differ from its relative at once, since T5's embeddings hardly move in training.
+                    noise = torch.randn(len(spread), generator=torch.Generator().manual_seed(ord(piece)))
+                    found[name][number] += _CHARACTER_NOISE * spread * noise
     return found
 
 
