@@ -36,6 +36,7 @@ train:
   init_from: null
   freeze: []
   lora_rank: 0
+  teacher: null
   label_smoothing: 0.1
   subword_dropout: 0.0
   augmentation: 0.0

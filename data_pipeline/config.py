@@ -54,6 +54,10 @@ class Entry(_FileFormat):
     target_lang: Text | None = None
     weight: PositiveFloat | None = None
     tag: Annotated[str, Field(pattern=r"^\S+$")] | None = None
+    # The other keys describe the files as they are. With this one, their targets are then taken as the sources.
+    reverse: bool | None = Field(default=None, repr=False)
+    # A model wrote one side. Such pairs are never held out or filtered, and may share no side with an evaluated set.
+    synthetic: bool | None = Field(default=None, repr=False)
 
 
 Corpora = Text | Entry | list[Text | Entry] | None

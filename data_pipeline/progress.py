@@ -48,6 +48,7 @@ def _size(terminal: Any) -> tuple[int, int]:
 def progress(job: str, total: int | None, unit: str = "pairs", done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yield a function that any thread can call with the amount of work that it has just finished."""
     lock, last = threading.Lock(), time.monotonic()
+    start, before = last, done
     quiet = not log.isEnabledFor(logging.INFO)
     with Bar(
         desc=job, total=total, initial=done, unit=f" {unit}", unit_scale=True, delay=1, leave=False, disable=quiet
@@ -60,6 +61,8 @@ def progress(job: str, total: int | None, unit: str = "pairs", done: int = 0) ->
                 bar.update(amount)
                 if bar.disable and time.monotonic() - last >= LINE_EVERY:
                     last = time.monotonic()
-                    log.info("%s: %s %s", job, f"{done:,} of {total:,}" if total else f"{done:,}", unit)
+                    pace = (last - start) / max(1, done - before)
+                    left = f", {Bar.format_interval(pace * (total - done))} left" if total else ""
+                    log.info("%s: %s %s%s", job, f"{done:,} of {total:,}" if total else f"{done:,}", unit, left)
 
         yield advance

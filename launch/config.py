@@ -31,10 +31,11 @@ from polyhead.train.task_config import config_of, task_names
 # would read `2024` as a number.
 _TEXT_KEYS = re.compile(
     r"\+*(run\.dir|data\.(dir|cache_dir|vocabulary|encoding|field|train|valid|test|general|\w+_lang)"
+    r"|data\.monolingual\.\w+|train\.teacher"
     r"|wandb\.(project|entity|name|group)"
     r"|train\.init_from|slurm\.(container|python|partition|prepare_partition|account|qos|time))"
 )
-_NESTED_KEYS = re.compile(r"\+*data\.(train|valid|test|general|columns|directions|related)")
+_NESTED_KEYS = re.compile(r"\+*(data\.(train|valid|test|general|columns|directions|related)|train\.teacher)")
 _NESTED_TEXT = re.compile(r"(?P<text>(?:\$\{[^{}]*\}|\{\d+\.\.\d+\}|[^\[\]{},])+)")
 _NESTED_TOKEN = re.compile(
     rf"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|(?P<key>\w+\s*:)|[\[\]{{}},\s]|{_NESTED_TEXT.pattern}"""
@@ -101,11 +102,16 @@ def load_config(overrides: Sequence[str]) -> Config:
         config = Config.model_validate(with_placeholders(tree))
     except ValidationError as error:
         raise InputError(_explain_validation_errors(error.errors())) from None
+    typed = {override.partition("=")[0].lstrip("+") for override in overrides}
+    if config.train.teachers:
+        from polyhead.train.trainer import teacher
+
+        config = teacher.adopt(config, typed)
     if config.train.init_from is None:
         return config
     from polyhead.train.trainer import fine_tuning  # it imports torch
 
-    return fine_tuning.adopt(config, {override.partition("=")[0].lstrip("+") for override in overrides})
+    return fine_tuning.adopt(config, typed)
 
 
 def quoted(override: str) -> str:
@@ -115,7 +121,7 @@ def quoted(override: str) -> str:
         return f"{key}={''.join(_quoted_tokens(value))}"
     is_nested = value.startswith(("[", "{")) and value.endswith(("]", "}"))
     if _TEXT_KEYS.fullmatch(key) and value and value != "null" and value[0] not in "'\"" and not is_nested:
-        return f"{key}={_as_text(value)}"
+        return f"{key}={as_text(value)}"
     return override
 
 
@@ -126,12 +132,12 @@ def _quoted_tokens(value: str) -> Iterator[str]:
         if token["key"] and not (inside[-1] == "{" and last in "{,"):  # the colon is part of a value
             token = _NESTED_TEXT.match(value, at) or token
         text = token[0].strip()
-        yield _as_text(text) if token["text"] and text != "null" else token[0]
+        yield as_text(text) if token["text"] and text != "null" else token[0]
         inside = [*inside, text] if text in ("[", "{") else inside[:-1] or [""] if text in ("]", "}") else inside
         at, last = token.end(), text or last
 
 
-def _as_text(value: str) -> str:
+def as_text(value: str) -> str:
     return QuotedString(value, Quote.single).with_quotes()
 
 

@@ -140,6 +140,7 @@ class TrainConfig(Section):
     init_from: Text | None
     freeze: list[Text] = []
     lora_rank: NonNegativeInt = 0
+    teacher: Text | list[Text] | None = None
     label_smoothing: Rate
     subword_dropout: Rate = 0.0
     augmentation: Annotated[float, Field(ge=0, le=2)] = 0.0
@@ -147,6 +148,10 @@ class TrainConfig(Section):
     cuda_graphs: bool
     activation_checkpointing: bool
     profile_steps: NonNegativeInt
+
+    @property
+    def teachers(self) -> list[str]:
+        return [self.teacher] if isinstance(self.teacher, str) else self.teacher or []
 
     def budget_used(self, steps: int, seconds: float) -> float:
         """Return the share of the budget that is used, by whichever limit is further along."""
@@ -250,6 +255,12 @@ class Config(Section):
     def has_auto(self) -> bool:
         return None in self.chosen.values()
 
+    @property
+    def has_stages(self) -> bool:
+        """Tell whether a model must first translate text for this run: in back-translation, or as its teacher."""
+        monolingual = getattr(self.data, "monolingual", None)
+        return bool(self.train.teachers or (monolingual and monolingual.target))
+
     def checkpoint_is_scheduled(self, step: int) -> bool:
         """Return whether `checkpoint.every_steps` asks for a checkpoint after this step."""
         every, end = self.checkpoint.every_steps, self.train.max_steps
@@ -290,6 +301,17 @@ class Config(Section):
         if self.eval.metric not in (metrics := dict.fromkeys([*task.metrics, "loss"])):
             raise ValueError(f"eval.metric={self.eval.metric} is impossible: {task.name} has {', '.join(metrics)}")
         task.check(self)
+        return self
+
+    @model_validator(mode="after")
+    def _stages_make_sense(self) -> Self:
+        monolingual = getattr(self.data, "monolingual", None)
+        if monolingual and monolingual.source and not self.train.teachers:
+            raise ValueError("data.monolingual.source is for a teacher to translate. Run polyhead distill TEACHER")
+        if monolingual and monolingual.backward_model and not monolingual.target:
+            raise ValueError("data.monolingual.backward_model has nothing to translate. Set data.monolingual.target")
+        if self.has_stages and (self.task.name != "translation" or getattr(self.data, "directions", None)):
+            raise ValueError("back-translation and distillation are for translation in one direction")
         return self
 
     @model_validator(mode="after")

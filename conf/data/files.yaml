@@ -10,9 +10,16 @@ directions: null
 general: null
 columns: null
 temperature: auto
+mixture: null
+monolingual:
+  target: null
+  source: null
+  backward_model: null
 clean: true
 max_length: 256
 max_ratio: 3.0
+filter: false
+filter_threshold: 0.5
 vocab_joint: true
 extend_vocabulary: false
 trim_vocabulary: false

@@ -1,12 +1,13 @@
 """This module defines parallel text for translation, which is the default kind of data."""
 
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from polyhead.data_pipeline.config import AUTO, GENERAL, NAMED, PAIRS, SPLITS, Corpora, Entry, Text, TextData
+from polyhead.data_pipeline.config import AUTO, GENERAL, NAMED, PAIRS, SPLITS, Corpora, Entry, Section, Text, TextData
 from polyhead.data_pipeline.directions import parse
 from polyhead.data_pipeline.errors import InputError
 
@@ -16,6 +17,22 @@ if TYPE_CHECKING:
     from polyhead.data_pipeline.vocab import Vocabulary
 
 _TEMPERATURE = 3.0  # This is `data.temperature=auto` for several directions.
+
+
+class Phase(Section):
+    """A phase of `data.mixture` weights the training corpora until a share of the budget is used."""
+
+    weights: list[NonNegativeFloat] | None = None  # Without them, the corpora have their usual shares.
+    synthetic: bool = True  # whether the corpora that are marked so take part
+    until: Annotated[float, Field(gt=0, le=1)] = 1.0
+
+
+class Monolingual(Section):
+    """`data.monolingual` names text in one language, from which a model makes further pairs."""
+
+    target: Text | None = None
+    source: Text | None = None
+    backward_model: Text | None = None
 
 
 class PairData(TextData):
@@ -28,7 +45,7 @@ class PairData(TextData):
     counted = "target"
     builder = "pairs"
     splits = (*SPLITS, GENERAL)
-    incidental = TextData.incidental | {GENERAL, "extend_vocabulary", "related"}
+    incidental = TextData.incidental | {GENERAL, "extend_vocabulary", "related", "mixture", "monolingual"}
     takes_raw_text: ClassVar[bool] = True  # If so, text that looks tokenised gets a warning.
     prompt: ClassVar[str] = ""  # A kind other than translation puts this before each source for T5.
 
@@ -45,6 +62,10 @@ class PairData(TextData):
     extend_vocabulary: bool = False
     trim_vocabulary: bool = False
     related: dict[Text, Text] | None = None
+    filter: bool = False
+    filter_threshold: Annotated[float, Field(ge=0, le=1)] = 0.5
+    mixture: Annotated[list[Phase], Field(min_length=1)] | None = None
+    monolingual: Monolingual = Monolingual()
 
     def opened(self, split: str) -> list["Corpus"]:
         """Return the readers of a split. With `directions`, an entry has one for each direction that it holds."""
@@ -93,7 +114,21 @@ class PairData(TextData):
         return Examples({side: vocabulary.encode_field(texts, side) for side, texts in sides.items()})
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | {"weights": self.weights}
+        threshold = self.filter_threshold if self.filter else None
+        return super().settings() | {"weights": self.weights, "filter_threshold": threshold}
+
+    def shares(self, sizes: Sequence[int]) -> list[float]:
+        """Return the relative sampling weights of a mixture's pools, which have these sizes."""
+        if self.weights and self.is_mixed:
+            if self.directions:
+                return [corpus.entry.weight or 1.0 for corpus in self.opened("train")]
+            return self.weights
+        return [(size / max(sizes)) ** (1 / self.temperature) for size in sizes]
+
+    def in_phase(self, phase: Phase, usual: Sequence[float]) -> list[float]:
+        """Return the pools' weights in a phase of `mixture`, given their `usual` shares."""
+        left_out = {n for n, entry in enumerate(self.corpora("train")) if entry.synthetic and not phase.synthetic}
+        return [0.0 if number in left_out else weight for number, weight in enumerate(phase.weights or usual)]
 
     @property
     def weights(self) -> list[float] | None:
@@ -103,9 +138,9 @@ class PairData(TextData):
 
     @property
     def is_mixed(self) -> bool:
-        """Tell whether the training corpora are sampled by weight or temperature, and not simply concatenated."""
+        """Tell whether the training corpora are sampled by their shares, and not simply concatenated."""
         is_several = max(len(self.corpora("train")), len(self.directions or ())) > 1
-        return is_several and (self.weights is not None or self.temperature != 1)
+        return is_several and (self.weights is not None or self.temperature != 1 or self.mixture is not None)
 
     @property
     def tags(self) -> list[str]:
@@ -138,6 +173,21 @@ class PairData(TextData):
                         f"with data.directions, {entry.path or entry.source} of data.{split} needs its own "
                         "source_lang and target_lang, to say which side is which"
                     )
+        return self
+
+    @model_validator(mode="after")
+    def _mixture_makes_sense(self) -> Self:
+        if self.filter and self.kind != PAIRS:
+            raise ValueError(f"data.filter is for translations, and this data is {self.kind}")
+        if not self.mixture:
+            return self
+        if self.directions and not all(phase.synthetic for phase in self.mixture):
+            raise ValueError("with data.directions, a phase of data.mixture can only set weights")
+        ends = [phase.until for phase in self.mixture]
+        if ends != sorted(set(ends)) or ends[-1] != 1:
+            raise ValueError("each phase of data.mixture but the last needs an `until`, and they must rise below 1")
+        if not all(any(self.in_phase(p, [1.0] * len(p.weights or self.corpora("train") or [1]))) for p in self.mixture):
+            raise ValueError("a phase of data.mixture has no weight above 0")
         return self
 
     @model_validator(mode="after")

@@ -1,6 +1,6 @@
 """Open a prepared data folder for reading, on a disk or at a URL."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,7 +12,7 @@ from polyhead.data_pipeline.inputs import remote
 from polyhead.data_pipeline.inputs.reading import Pair
 from polyhead.data_pipeline.kinds.base.streamed import Streamed
 from polyhead.data_pipeline.kinds.pairs import PairData
-from polyhead.data_pipeline.loading.order import Mixture, Order
+from polyhead.data_pipeline.loading.order import Mixture, Order, quotas
 from polyhead.data_pipeline.shards.manifest import REMEDY, Manifest
 from polyhead.data_pipeline.shards.reader import Disk, SplitReader, Storage
 from polyhead.data_pipeline.shards.store import CachedShards, Store
@@ -39,9 +39,20 @@ class Dataset:
 
     @classmethod
     def open(cls, config: Data) -> "Dataset":
-        if not remote.is_url(config.dir):
-            return cls(local_folder(config.dir))
-        return cls.at_url(config.dir, config.cache, int(config.cache_gb * 1e9))
+        """Open the shards of `data.dir`. A mixture takes its shares from the config, whatever it was prepared with."""
+        if remote.is_url(config.dir):
+            data = cls.at_url(config.dir, config.cache, int(config.cache_gb * 1e9))
+        else:
+            data = cls(local_folder(config.dir))
+        if isinstance(config, PairData):
+            train = data.manifest.splits["train"]
+            check_mixture(config, len(train.pools))
+            if config.is_mixed and train.pools:
+                shares = config.shares([pool.packs for pool in train.pools])
+                for pool, quota in zip(train.pools, quotas(shares, train.packs), strict=True):
+                    pool.quota = quota
+                data.manifest.origin |= {"weights": config.weights, "temperature": config.temperature}
+        return data
 
     @classmethod
     def at_url(cls, url: str, cache: Path, room: int) -> "Dataset":
@@ -51,10 +62,11 @@ class Dataset:
             raise InputError(f"{remote.shown(url)} holds no prepared shards.")
         return cls(folder, CachedShards(store, folder, room))
 
-    def order(self, seed: int) -> Order | Mixture:
-        """Return the order in which training reads the packs."""
+    def order(self, seed: int, weights: Sequence[float] | None = None) -> Order | Mixture:
+        """Return the order in which training reads the packs. `weights` replace a mixture's own shares."""
         if pools := self.manifest.splits["train"].pools:
-            return Mixture(tuple(pool.packs for pool in pools), tuple(pool.quota for pool in pools), seed)
+            taken = quotas(weights, len(self.splits["train"])) if weights else [pool.quota for pool in pools]
+            return Mixture(tuple(pool.packs for pool in pools), tuple(taken), seed)
         return Order(len(self.splits["train"]), seed)
 
     def verify(self) -> None:
@@ -109,6 +121,16 @@ class Dataset:
         for pack in self.splits[split]:
             for source, target in zip(pack["source"].tolist(), pack["target"].tolist(), strict=True):
                 yield spell(self.vocabulary, source), self.vocabulary.decode(target)
+
+
+def check_mixture(config: PairData, pools: int) -> None:
+    """Raise `InputError` unless each phase of `data.mixture` has a weight for each pool of the shards."""
+    unit = "directions" if config.directions else "corpora"
+    if config.mixture and pools < 2:
+        raise InputError(f"data.mixture needs several training {unit}, in shards that were prepared as a mixture.")
+    for phase in config.mixture or ():
+        if phase.weights is not None and len(phase.weights) != pools:
+            raise InputError(f"a phase of data.mixture has {len(phase.weights)} weights for {pools} training {unit}.")
 
 
 def local_folder(place: str) -> Path:

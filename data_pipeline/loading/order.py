@@ -83,6 +83,6 @@ class Streams:
 
 
 def quotas(shares: Sequence[float], packs: int) -> list[int]:
-    """Return whole numbers in the proportions of `shares` that add up to about `packs`. Each is at least 1."""
+    """Return whole numbers in the proportions of `shares` that add up to about `packs`. Only a 0 gives 0."""
     relative = [share / max(shares) for share in shares]
-    return [max(1, round(packs * share / sum(relative))) for share in relative]
+    return [max(int(share > 0), round(packs * share / sum(relative))) for share in relative]

@@ -13,6 +13,7 @@ from polyhead.data_pipeline.readers.corpus import Corpus, PairBlock
 
 EMPTY, HELD_OUT, OVERLAP = "empty", "held out", "in validation or test"
 COPY, RATIO, DUPLICATE, TOO_LONG = "untranslated", "length ratio", "duplicate", "too long"
+FOREIGN, MISMATCHED = "wrong language", "mismatched"  # These are the rules of `data.filter`.
 
 _EXAMPLES, _SHOWN = 3, 200  # A tally keeps this many examples for each rule, cut to this many characters.
 _SLACK = 10  # The length ratio adds this many bytes to both sides, because short sentences vary more.
@@ -54,6 +55,7 @@ class CleaningRules:
     first_edition: bool = False  # It took sides that differ only in the case of ASCII letters for copies.
     # With several directions, a sentence of the validation or test set may be on neither side of a training pair.
     either_side: bool = False
+    drop_leaks: bool = False  # whether such a pair is dropped even if cleaning is off
 
     @classmethod
     def of(cls, config: PairData, corpus: Corpus, ratio: float, held_out: set[bytes], evaluated: set[bytes]) -> Self:
@@ -81,7 +83,7 @@ class CleaningRules:
             apply(HELD_OUT, _among(texts, self.held_out))
         overlaps = _among(block.groups, self.evaluated)
         overlaps |= self.either_side and _among(block.targets, self.evaluated)
-        apply(OVERLAP, overlaps, dropped if self.clean else noticed)
+        apply(OVERLAP, overlaps, dropped if self.clean or self.drop_leaks else noticed)
         if self.clean and self.drop_copies:
             same = block.sizes[:, 0] == block.sizes[:, 1]
             fold = bytes.lower if self.first_edition else bytes

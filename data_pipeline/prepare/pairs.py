@@ -67,7 +67,9 @@ class PairBuilder(ShardBuilder[PairData]):
 
     @cached_property
     def survey(self) -> Survey:
-        return Survey(self.config, self.corpora, self.plan)
+        survey = Survey(self.config, self.corpora, self.plan)
+        dataset.check_mixture(self.config, len(survey.pools))
+        return survey
 
     def digests(self, stored: Manifest | None) -> dict[str, Any]:
         """Return digests of the text, however it is stored. It is not parsed again while its files are unchanged.
@@ -93,7 +95,8 @@ class PairBuilder(ShardBuilder[PairData]):
 
     def partition(self) -> range:
         self._unknown = self._check_coverage(self._given) if self._given and not self._adapts else []
-        self._scattered = scattered = scatter(self.config, self.survey, self._folder)
+        filtered = [corpus for corpus in self.corpora["train"] if self.config.filter and not corpus.entry.synthetic]
+        self._scattered = scattered = scatter(self.config, self.survey, self._folder, filtered)
         self._refuse_empty([sum(scattered.counts[a:b]) for a, b in scattered.pools], scattered.dropped)
         self._vocabulary = self._staged_vocabulary()
         self._unknown += self._check_coverage(self._vocabulary) if self._adapts else []
@@ -123,12 +126,6 @@ class PairBuilder(ShardBuilder[PairData]):
         direction = f" ({self.plan.of_corpus[corpora[0]].name})" if self.plan.is_multilingual else ""
         return ", ".join(corpus.name for corpus in corpora) + direction
 
-    def _shares(self, sizes: Sequence[int]) -> list[float]:
-        """Return each pool's relative sampling weight: the configured one, or else that of temperature sampling."""
-        if self.config.weights and self.config.is_mixed:
-            return [pool[0].entry.weight or 1.0 for pool in self.survey.pools]
-        return [(size / max(sizes)) ** (1 / self.config.temperature) for size in sizes]
-
     def _records(self, number: int, dropped: Tally) -> list[bytes]:
         """Return a partition's records in shuffled order, and count the duplicates that were left out in `dropped`."""
         path, scattered = partitions.path_of(self._folder, number), self._scattered
@@ -144,7 +141,7 @@ class PairBuilder(ShardBuilder[PairData]):
         counts = [sum(scattered.counts[first:stop]) for first, stop in scattered.pools]
         most = config.vocab_sample * min(1, _SAMPLE_BYTES * sum(counts) / sum(scattered.sizes))
         found = []
-        for (first, stop), wanted in zip(scattered.pools, order.quotas(self._shares(counts), int(most)), strict=True):
+        for (first, stop), wanted in zip(scattered.pools, order.quotas(config.shares(counts), int(most)), strict=True):
             sources, targets = list[bytes](), list[bytes]()
             for number in range(first, stop):
                 if wanted <= 0:
@@ -236,7 +233,8 @@ class PairBuilder(ShardBuilder[PairData]):
         train = writer.write_index(folder, "train", [written for pool in pools for written in pool])
         if self.config.is_mixed:
             packs = [sum(written.shard.packs for written in pool) for pool in pools]
-            for pool, size, quota in zip(pools, packs, order.quotas(self._shares(packs), train.packs), strict=True):
+            quotas = order.quotas(self.config.shares(packs), train.packs)
+            for pool, size, quota in zip(pools, packs, quotas, strict=True):
                 tokens = sum(length * count for written in pool for length, count in written.lengths["target"].items())
                 train.pools.append(Pool(packs=size, target_tokens=tokens, quota=quota))
         if self.plan.directions:
@@ -261,6 +259,8 @@ class PairBuilder(ShardBuilder[PairData]):
             directions=self.plan.directions,
             languages=self.plan.default,
             added=self._added(),
+            filter_shares=self._scattered.filter_shares,
+            borderline=[*reversed(self._scattered.borderline.below), *self._scattered.borderline.above],
         )
 
     def _added(self) -> dict[str, list[str]]:

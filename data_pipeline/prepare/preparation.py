@@ -107,7 +107,12 @@ class Preparation:
         """Tell whether the shards exist. Raise InputError if they were made from other data or settings."""
         if not (stored := self._stored()):
             return False
-        if differences := origin_differences(stored.origin, self.origin):
+        wanted, made = self.origin, stored.origin
+        # With directions, weights decide which corpora share a pool.
+        alike = not made.get("directions") or bool(made.get("weights")) == bool(wanted.get("weights"))
+        if stored.splits["train"].pools and getattr(self.config, "is_mixed", False) and alike:
+            wanted = {key: value for key, value in wanted.items() if key not in manifest.SHARE_KEYS}
+        if differences := origin_differences(made, wanted):
             raise InputError(
                 f"{self.name} holds shards of other data: {differences}. "
                 "Choose another data.dir or run.dir. Nothing was overwritten."

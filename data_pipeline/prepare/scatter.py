@@ -1,7 +1,7 @@
 """The second pass over the text cleans each pair and sends it to its partition. It resumes if it was killed."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, islice
 from pathlib import Path
@@ -11,12 +11,14 @@ from pydantic import BaseModel
 
 from polyhead.data_pipeline.atomic import read_record, write_record
 from polyhead.data_pipeline.errors import InputError
+from polyhead.data_pipeline.filtering.scores import WRONG_LANGUAGE, scores_of
+from polyhead.data_pipeline.filtering.thresholds import Borderline, shares_below
 from polyhead.data_pipeline.kinds.pairs import PairData
 from polyhead.data_pipeline.prepare import partitions
-from polyhead.data_pipeline.prepare.cleaning import CleaningRules, Tally
+from polyhead.data_pipeline.prepare.cleaning import FOREIGN, MISMATCHED, CleaningRules, Tally
 from polyhead.data_pipeline.prepare.survey import Survey
 from polyhead.data_pipeline.progress import progress
-from polyhead.data_pipeline.readers.corpus import PairBlock
+from polyhead.data_pipeline.readers.corpus import Corpus, PairBlock
 
 BUFFER = 48 << 20  # bytes
 _RECORD, _VERSION = "scatter.json", 1
@@ -33,6 +35,8 @@ class Scattering(BaseModel):
     pairs: int = 0
     dropped: Tally = Tally()
     noticed: Tally = Tally()
+    filter_shares: list[tuple[float, float]] = []
+    borderline: Borderline = Borderline()
 
     @classmethod
     def load(cls, folder: Path) -> "Scattering | None":
@@ -40,8 +44,11 @@ class Scattering(BaseModel):
         return cls.model_validate(read_record(folder / _RECORD, "scatter", _VERSION)) if exists else None
 
 
-def scatter(config: PairData, survey: Survey, folder: Path) -> Scattering:
-    """Clean the training pairs and append them to partition files in `folder`, continuing any earlier attempt."""
+def scatter(config: PairData, survey: Survey, folder: Path, filtered: Sequence[Corpus] = ()) -> Scattering:
+    """Clean the training pairs and append them to partition files in `folder`, continuing any earlier attempt.
+
+    The pairs of the `filtered` corpora must also reach `data.filter_threshold`.
+    """
     total = sum(measure.pairs for measure in survey.measures)
     state = Scattering.load(folder) or _start(survey)
     if state.pairs == total:
@@ -50,6 +57,8 @@ def scatter(config: PairData, survey: Survey, folder: Path) -> Scattering:
         with partitions.path_of(folder, number).open("ab") as file:
             os.truncate(file.fileno(), min(size, file.tell()))
 
+    scored = scores_of(filtered, config.cache)
+    state.filter_shares = list(shares_below(list(scored.values())))
     records: list[bytes] = []
     numbers: list[np.ndarray] = []
 
@@ -64,8 +73,11 @@ def scatter(config: PairData, survey: Survey, folder: Path) -> Scattering:
 
     held = 0
     with progress("cleaning and shuffling", total, done=state.pairs) as advance:
-        for block, rules, prefix, (first, stop) in islice(_blocks(config, survey, state), state.blocks, None):
+        blocks = islice(_blocks(config, survey, state, scored), state.blocks, None)
+        for block, rules, scores, prefix, (first, stop) in blocks:
             kept = rules.keep(block, state.dropped, state.noticed)
+            if len(scores):
+                kept = _filter(block, scores, kept, config.filter_threshold, state)
             new = partitions.records(block.sources, block.targets, kept, prefix)
             # Without cleaning, duplicates are spread out, because together they might overfill one partition.
             keys = partitions.hashes(new) + np.arange(len(new), dtype=np.uint64) * np.uint64(not config.clean)
@@ -82,6 +94,16 @@ def scatter(config: PairData, survey: Survey, folder: Path) -> Scattering:
     return state
 
 
+def _filter(block: PairBlock, scores: np.ndarray, kept: np.ndarray, threshold: float, state: Scattering) -> np.ndarray:
+    """Return the mask `kept` without the pairs that score below the threshold, and count those."""
+    state.borderline.add(block, scores, kept, threshold)
+    is_foreign = scores == WRONG_LANGUAGE
+    for rule, breaks in ((FOREIGN, is_foreign), (MISMATCHED, ~is_foreign & (scores < threshold))):
+        found = np.flatnonzero(kept & breaks).tolist()
+        state.dropped.add(rule, len(found), map(block.pair, found))
+    return kept & (scores >= threshold)
+
+
 def _start(survey: Survey) -> Scattering:
     by_corpus = dict(zip(survey.corpora["train"], survey.measures, strict=True))
     groups = [[by_corpus[corpus] for corpus in pool] for pool in survey.pools]
@@ -92,12 +114,16 @@ def _start(survey: Survey) -> Scattering:
 
 
 def _blocks(
-    config: PairData, survey: Survey, state: Scattering
-) -> Iterator[tuple[PairBlock, CleaningRules, bytes, tuple[int, int]]]:
-    """Yield each training block with its corpus's cleaning rules, source prefix and range of partitions."""
+    config: PairData, survey: Survey, state: Scattering, scored: Mapping[Corpus, np.ndarray]
+) -> Iterator[tuple[PairBlock, CleaningRules, np.ndarray, bytes, tuple[int, int]]]:
+    """Yield each training block with its cleaning rules, any scores, its source prefix and its range of partitions."""
     ranges = {corpus: own for pool, own in zip(survey.pools, state.pools, strict=True) for corpus in pool}
     for corpus, measure in zip(survey.corpora["train"], survey.measures, strict=True):
         rules = CleaningRules.of(config, corpus, measure.ratio, survey.held_out, survey.given_sources)
         rules = replace(rules, either_side=survey.plan.is_multilingual)
+        if corpus.entry.synthetic:
+            rules = replace(rules, either_side=True, evaluated=survey.evaluated_texts, drop_leaks=True)
+        scores, start = scored.get(corpus, np.empty(0)), 0
         for block in corpus.blocks():
-            yield block, rules, corpus.prefix.encode(), ranges[corpus]
+            own = scores[start : (start := start + len(block))].astype(np.float32)
+            yield block, rules, own, corpus.prefix.encode(), ranges[corpus]

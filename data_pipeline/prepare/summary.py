@@ -43,6 +43,12 @@ def summary(record: Manifest, place: str) -> Iterator[str]:
     for rule, examples in record.examples.items():
         yield f"  {rule}{'' if rule in record.dropped else ' (kept)'}, such as"
         yield from (f"    {_short(source)}  ->  {_short(target)}" for source, target in examples)
+    if record.filter_shares:
+        others = ", ".join(f"{share:.1%} at {threshold:g}" for threshold, share in record.filter_shares)
+        yield f"filter      threshold {origin['filter_threshold']:g}; of all pairs it would drop {others}"
+        for score, source, target in record.borderline:
+            verdict = "kept" if score >= origin["filter_threshold"] else "dropped"
+            yield f"  {verdict:8}{score:.3f}  {_short(source)}  ->  {_short(target)}"
     yield from (f"warning     {warning}" for warning in record.warnings)
 
 

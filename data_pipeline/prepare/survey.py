@@ -95,6 +95,7 @@ class Survey:
             for corpus in corpora[split]:
                 if corpus.prefix or (split == "train" and config.is_mixed):
                     digest.update(f"\0{corpus.prefix}\0".encode())
+                digest.update(b"\0synthetic" * bool(corpus.entry.synthetic))
                 if plan.directions:
                     digest.update(repr(plan.of_corpus[corpus]).encode())
                 self._read(corpus, split, digest, hold_outs.get(plan.of_corpus.get(corpus)))
@@ -106,6 +107,12 @@ class Survey:
             self.evaluation.setdefault("valid", []).extend((tag + source, target) for tag, (source, target) in chosen)
             by_prefix = {c.prefix: c for c in corpora["train"] if plan.of_corpus.get(c) == direction}
             self.origins["valid"] += [(by_prefix[tag], len([*run])) for tag, run in groupby(tag for tag, _ in chosen)]
+
+    @cached_property
+    def evaluated_texts(self) -> set[bytes]:
+        """Return both sides of every validation and test pair, the sources with and without their tags."""
+        texts = (text.encode() for pairs in self.evaluation.values() for pair in pairs for text in pair)
+        return {*texts, *self.given_sources, *self.held_out}
 
     @cached_property
     def pools(self) -> list[list[Corpus]]:
@@ -143,7 +150,7 @@ class Survey:
                     self.evaluation.setdefault(split, []).extend((s and corpus.prefix + s, t) for s, t in pairs)
                     if len(self.evaluation[split]) > limits.EVALUATED:
                         raise limits.exceeded(f"data.{split}", "the set", limits.EVALUATED, "pairs")
-                elif hold_out:
+                elif hold_out and not corpus.entry.synthetic:
                     hold_out.add(block, corpus.prefix)
                 advance(len(block))
         for part, tally in lost.items():

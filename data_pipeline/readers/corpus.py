@@ -87,6 +87,15 @@ class Corpus:
         )
         self._holdings: list[named.Holding] = []
         self._places = self._locate()
+        if entry.reverse:
+            self.direction = self.direction[1], self.direction[0]
+            self.languages = matching(*self.direction)
+
+    def unreversed(self) -> "Corpus":
+        """Return this corpus with the sides that its files give it."""
+        if not self.entry.reverse:
+            return self
+        return Corpus(self.entry.model_copy(update={"reverse": False}), self._split, self._cache)
 
     def _locate(self) -> list[Place]:
         entry = self.entry
@@ -106,7 +115,7 @@ class Corpus:
     @property
     def is_aligned(self) -> bool:
         """Return whether the sides are translations that somebody paired, and so may be misaligned."""
-        return self.entry.path != GENERATED
+        return self.entry.path != GENERATED and not self.entry.synthetic
 
     @property
     def name(self) -> str:
@@ -122,10 +131,15 @@ class Corpus:
         """Return whether the corpus can be read without downloading a named data set."""
         return all(os.path.exists(place_of(f.url, self._cache)) for holding in self._holdings for f in holding.files)
 
-    def fingerprint(self) -> str:
-        """Return a hash of the files' bytes and read options, which is far quicker than a digest of the text."""
-        digest = xxhash.xxh3_128(f"{self.entry!r} {self._holdings}".encode(errors="replace"))
-        digest.update(b"with tags" * bool(self.entry.keep_tags))
+    def fingerprint(self, *, weighted: bool = True) -> str:
+        """Return a hash of the files' bytes and read options, which is far quicker than a digest of the text.
+
+        If `weighted`, it also covers the entry's weight and tag.
+        """
+        entry = self.entry if weighted else self.entry.model_copy(update={"weight": None, "tag": None})
+        digest = xxhash.xxh3_128(f"{entry!r} {self._holdings}".encode(errors="replace"))
+        digest.update(b"with tags" * bool(entry.keep_tags))
+        digest.update(b"reversed" * bool(entry.reverse) + b"synthetic" * bool(entry.synthetic))
         if self.entry.path == GENERATED:
             digest.update(repr(generate()[self._split]).encode())
         for file in (file for place in self._places for file in place.files):
@@ -143,6 +157,9 @@ class Corpus:
         return self._parts()
 
     def _parts(self) -> list[Part]:
+        return [part.reversed() if self.entry.reverse else part for part in self._stored_parts()]
+
+    def _stored_parts(self) -> list[Part]:
         if self.entry.path == GENERATED:
             return [Part(GENERATED, generate()[self._split].__iter__)]
         if self.entry.path is None:

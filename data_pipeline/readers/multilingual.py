@@ -2,29 +2,15 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from pathlib import Path
 
 from polyhead.data_pipeline.config import NAMED, Entry
 from polyhead.data_pipeline.directions import LanguagePair, closest
 from polyhead.data_pipeline.errors import InputError
-from polyhead.data_pipeline.inputs.reading import NoCorpus, Part
+from polyhead.data_pipeline.inputs.reading import NoCorpus
 from polyhead.data_pipeline.readers.corpus import Corpus
-from polyhead.data_pipeline.text.languages import Languages
 
 log = logging.getLogger(__name__)
-
-
-class _Reversed(Corpus):
-    """This corpus reads its entry's targets as sources, and its sources as targets."""
-
-    def __init__(self, entry: Entry, split: str, cache: Path) -> None:
-        super().__init__(entry, split, cache)
-        self.languages = Languages(self.languages.target, self.languages.source)
-
-    @cached_property
-    def parts(self) -> list[Part]:
-        return [part.reversed() for part in self._parts()]
 
 
 def corpora_of(entries: Sequence[Entry], directions: Sequence[LanguagePair], split: str, cache: Path) -> list[Corpus]:
@@ -57,9 +43,10 @@ def corpora_of(entries: Sequence[Entry], directions: Sequence[LanguagePair], spl
 def _holding(entry: Entry, direction: LanguagePair, split: str, cache: Path) -> Corpus:
     """Return the entry's pairs in this direction, or raise `NoCorpus` if it lacks one of the languages."""
     reason = NoCorpus(f"{entry.path or entry.source} is from {entry.source_lang} to {entry.target_lang}.")
-    for kind, (source, target) in _ways(entry, direction):
+    for reverse, (source, target) in _ways(entry, direction):
         try:
-            corpus = kind(entry.model_copy(update={"source_lang": source, "target_lang": target}), split, cache)
+            way = {"source_lang": source, "target_lang": target, "reverse": reverse}
+            corpus = Corpus(entry.model_copy(update=way), split, cache)
         except InputError as error:
             if entry.source_lang:
                 raise
@@ -72,13 +59,13 @@ def _holding(entry: Entry, direction: LanguagePair, split: str, cache: Path) -> 
     raise reason
 
 
-def _ways(entry: Entry, direction: LanguagePair) -> Iterator[tuple[type[Corpus], LanguagePair]]:
-    """Yield the ways to read an entry for a direction: a class of corpus, and the languages of the entry's sides."""
+def _ways(entry: Entry, direction: LanguagePair) -> Iterator[tuple[bool, LanguagePair]]:
+    """Yield the ways to read an entry for a direction: whether to reverse it, and the languages of its sides."""
     if not (entry.source_lang and entry.target_lang):
-        yield Corpus, direction
+        yield False, direction
         if entry.path in NAMED:
-            yield _Reversed, (direction[1], direction[0])
+            yield True, (direction[1], direction[0])
         return
     own = entry.source_lang, entry.target_lang
     if (sides := tuple(closest(language, own) for language in direction)) in (own, own[::-1]):
-        yield Corpus if sides == own else _Reversed, own
+        yield sides != own, own

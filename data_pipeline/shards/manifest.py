@@ -14,7 +14,9 @@ _VERSION = 1
 # The folder may hold the user's files too, so the advice is never to delete it.
 REMEDY = "Restore it, or choose another data.dir to have the shards prepared again."
 VOCABULARY_KEYS = ("vocab_size", "vocab_kind", "vocab_joint", "vocab_sample")  # These say how it is learnt.
-_LATER_KEYS = {GENERAL: None, "directions": None, "trim_vocabulary": False}  # The first release's origins lack these.
+# The first release's origins lack these.
+_LATER_KEYS = {GENERAL: None, "directions": None, "trim_vocabulary": False, "filter": False}
+SHARE_KEYS = ("weights", "temperature")  # Shards that keep their corpora apart serve any values of these.
 
 
 class Shard(BaseModel):
@@ -74,6 +76,8 @@ class Manifest(BaseModel):
     directions: Directions | None = None  # These include those of the model whose vocabulary was taken.
     languages: tuple[str, str] | None = None  # With directions, these are a trained model's default languages.
     added: dict[str, list[str]] = {}  # This maps each subword that was added to a given vocabulary to related old ones.
+    filter_shares: list[tuple[float, float]] = []  # Each of some thresholds would drop this share of the pairs.
+    borderline: list[tuple[float, str, str]] = []  # These pairs have the scores nearest to the filter's threshold.
 
     @classmethod
     def load(cls, folder: Path) -> "Manifest":
@@ -111,6 +115,7 @@ def origin_differences(stored: dict[str, Any], wanted: dict[str, Any]) -> str:
 
     stored = _LATER_KEYS | stored
     changed = [key for key, value in wanted.items() if key != "edition" and stored.get(key, value) != value]
+    changed = [key for key in changed if key != "filter_threshold" or "filter" not in changed]
     if "kind" in changed:
         return difference("kind")
     if "source_lang" in stored.keys() & wanted.keys() and stored.get("edition", 1) != wanted.get("edition", 1):

@@ -162,6 +162,15 @@ def _identifier() -> Any:
     return LanguageIdentifier.from_model_file(MODEL_FILE)
 
 
+def language_scores(text: str) -> dict[str, float]:
+    """Return a sentence's log-likelihood in each language that py3langid knows, scaled to compare across lengths."""
+    scale = max(1, len(text.encode())) ** -0.5
+    return {_primary(language): score * scale for language, score in reversed(_identifier().rank(text))}
+
+
+_primary = cache(primary)
+
+
 def identify(texts: list[str]) -> list[str]:
     """Return the three likeliest languages of these sentences, best first, or none if there is too little text."""
     text = " ".join(text[:200] for text in texts)[:_MAX_CHARACTERS]

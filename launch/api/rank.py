@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 from polyhead.launch import cli, job
 from polyhead.launch.multirun import sweep
-from polyhead.train.config import Config
 
 if TYPE_CHECKING:
     from polyhead.train.distributed.ranks import Ranks
@@ -24,14 +23,15 @@ def _stop_with_caller() -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _train(config: Config, ranks: "Ranks") -> int:
-    from polyhead.train.trainer.run import run
+def _train(member: sweep.SweepRun, ranks: "Ranks") -> int:
+    from polyhead.launch.chain.stages import Chain
 
-    outcome = json.dumps([str(config.run.path.absolute()), run(config, ranks)])
+    results = ranks.on_all_ranks(lambda: Chain.of(member)).run(ranks)
+    outcome = json.dumps([str(member.config.run.path.absolute()), results])
     os.pwrite(int(sys.argv[1]), outcome.encode(), 0)  # ranks that share the file write the same bytes
     return 0
 
 
 if __name__ == "__main__":
     threading.Thread(target=_stop_with_caller, daemon=True).start()
-    sys.exit(cli.run_command(lambda: job.launch(lambda: sweep.single(sys.argv[2:]).config, _train)))
+    sys.exit(cli.run_command(lambda: job.launch(lambda: sweep.single(sys.argv[2:]), _train)))

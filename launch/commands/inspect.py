@@ -16,7 +16,7 @@ from polyhead.data_pipeline.inputs import remote
 from polyhead.data_pipeline.loading.dataset import Dataset, local_folder
 from polyhead.data_pipeline.prepare.summary import show_facts, summary
 from polyhead.data_pipeline.shards import manifest
-from polyhead.train.storage import checkpoint, model_folder, run_folder
+from polyhead.train.storage import checkpoint, model_folder, run_folder, stages
 from polyhead.train.storage.layout import holds_any
 from polyhead.train.task_config import TaskConfig, config_of, task_names
 
@@ -41,6 +41,9 @@ def main(arguments: Sequence[str]) -> int:
         _show_data(_data_place(path), options.pairs)
     elif (path / run_folder.RECORD).exists():
         _show_run(path)
+    elif (path / stages.PAIRS).exists():
+        stages.verify_pairs(path)
+        print("\n".join(stages.of_pairs([path]).lines()))
     elif holds_any(path, (model_folder.CONFIG, CHECKSUMS)):
         _verify_model(path)
         print("\n".join(describe_model(path)))
@@ -134,6 +137,9 @@ def _show_run(path: Path) -> None:
 
     check(path, run.id)
     check(path, partial(_show_results, run))
+    for name in (stages.BACK_TRANSLATED, stages.DISTILLED):
+        check(path / name, partial(stages.verify_pairs, path / name))
+    check(path, lambda: [print("\n".join(["", *table.lines(), ""])) for table in stages.tables(path)])
     final, initial = path / "model", path / run_folder.INITIAL
     models = [folder for folder in (final, initial) if holds_any(folder, (CHECKSUMS, model_folder.WEIGHTS))]
     for folder in (*saved.values(), *models):

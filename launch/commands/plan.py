@@ -6,7 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from polyhead.data_pipeline.errors import InputError
-from polyhead.launch.config import load_config, overrides_parser
+from polyhead.launch.chain import checks
+from polyhead.launch.chain.plan import plan_stages
+from polyhead.launch.chain.stages import Chain
+from polyhead.launch.config import overrides_parser
+from polyhead.launch.multirun.sweep import SweepRun
 from polyhead.train.auto import hardware
 from polyhead.train.auto.resolve import resolve_auto
 from polyhead.train.config import Config
@@ -31,13 +35,24 @@ def main(arguments: Sequence[str]) -> int:
     if not options.bandwidth > 0:
         raise InputError("--bandwidth must be above 0.")
     cluster = Cluster(options.ranks, options.ranks_per_node, 1e9 * options.bandwidth)
-    config = load_config(options.overrides)
-    if config.has_auto:
-        config = resolve_auto(config, hardware.planned(config, options.device, options.ranks), download=False)
-    plan = make_plan(config, options.device, cluster)
+
+    def planned(config: Config) -> tuple[Config, Plan]:
+        if config.has_auto:
+            config = resolve_auto(config, hardware.planned(config, options.device, options.ranks), download=False)
+        return config, make_plan(config, options.device, cluster)
+
+    chain = Chain.of(SweepRun.of(options.overrides))
+    if chain.synthetic:
+        checks.check(chain.given, chain.synthetic, starting=False, download=False)
+    stages, (config, plan) = plan_stages(chain, planned)
     if not plan.device.startswith("CPU") and (warning := config.small_batch_warning(options.ranks)):
         log.warning(warning)
-    print(json.dumps(asdict(plan)) if options.json else "\n".join(_describe(plan, config, cluster)))
+    lines, record = [*_describe(plan, config, cluster)], asdict(plan)
+    if chain.synthetic:
+        record["stage_seconds"] = stages
+        lines += [f"all stages      {_duration(sum(stages.values()))}; the time to translate is rough"]
+        lines += [f"  {name:17}{_duration(seconds)}" for name, seconds in stages.items()]
+    print(json.dumps(record) if options.json else "\n".join(lines))
     return 0
 
 
@@ -62,6 +77,9 @@ def _describe(plan: Plan, config: Config, cluster: Cluster) -> Iterator[str]:
         yield f"  network       {plan.communication_seconds / plan.step_seconds:.0%} of it is spent waiting ({network})"
     if not plan.device.startswith("CPU"):
         yield f"  host          {plan.host_seconds / plan.step_seconds:.0%} of it is spent waiting"
-    minutes = plan.steps * plan.step_seconds / 60
-    total = f"{minutes:,.1f} minutes" if minutes < 120 else f"{minutes / 60:,.1f} hours"
+    total = _duration(plan.steps * plan.step_seconds)
     yield f"the run         {plan.steps:,} steps, {plan.steps * plan.step_flops:.2e} FLOPs, {total}"
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds / 60:,.1f} minutes" if seconds < 7200 else f"{seconds / 3600:,.1f} hours"

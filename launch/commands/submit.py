@@ -9,7 +9,7 @@ from polyhead.data_pipeline.errors import InputError
 from polyhead.launch.config import overrides_parser
 from polyhead.launch.multirun import sweep
 from polyhead.launch.slurm import queue
-from polyhead.launch.slurm.jobs import plan_doctor, plan_jobs
+from polyhead.launch.slurm.jobs import plan_chains, plan_doctor, plan_jobs
 from polyhead.launch.slurm.torch_build import cpu_build_problem
 from polyhead.train.auto.resolve import resolve_auto
 
@@ -35,6 +35,8 @@ def main(arguments: Sequence[str]) -> int:
 
     if options.doctor:
         jobs = plan_doctor(members, folder)
+    elif any(member.config.has_stages for member in members):
+        jobs = plan_chains(members, folder, download=not options.dry_run)
     else:
         # What `auto` chooses for the data is checked here. The rest is chosen on the job's own hardware.
         members = [replace(m, config=resolve_auto(m.config, None, download=not options.dry_run)) for m in members]
@@ -46,7 +48,7 @@ def main(arguments: Sequence[str]) -> int:
                 log.warning("%s", warning)
 
     if options.dry_run:
-        for job in [*jobs.preparing, *filter(None, [jobs.watching])]:
+        for job in [*jobs.preparing, *filter(None, [jobs.watching]), *jobs.closing]:
             print(f"This would be submitted too, as {job.path}:\n\n{job.script()}", file=sys.stderr)
         print(jobs.training.script(), end="")
         return 0

@@ -27,21 +27,24 @@ def main(arguments: Sequence[str]) -> int:
     parser = overrides_parser("train", __doc__)
     parser.add_argument("--cfg", action="store_true", help="print the resolved config and exit")
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep KEY=A,B,..., one run after another")
+    parser.add_argument("--stage", metavar="NAME", help="of back-translation or distillation, run only this stage")
     parser.add_argument("--local_rank", help=argparse.SUPPRESS)  # added by the deepspeed launcher
     options, unknown = parser.parse_known_intermixed_args(arguments)
 
-    def configure() -> list[Config]:
+    def configure() -> list[sweep.SweepRun]:
         if unknown:
             raise InputError(f"unknown option {unknown[0]}. Settings are written KEY=VALUE; --help lists them.")
         members = sweep.expand(options.overrides)[0] if options.multirun else [sweep.single(options.overrides)]
         sweep.by_data(members)
-        return [member.config for member in members]
+        return members
 
     if options.cfg:
-        trees = (_resolved(config).model_dump(mode="json") for config in configure())
+        trees = (_resolved(member.config).model_dump(mode="json") for member in configure())
         print(yaml.safe_dump_all(trees, sort_keys=False, allow_unicode=True), end="")
         return 0
-    return job.launch(configure, _sweep if options.multirun else lambda configs, ranks: _train(configs[0], ranks))
+    if options.multirun:
+        return job.launch(configure, partial(_sweep, stage=options.stage))
+    return job.launch(configure, lambda members, ranks: _train(members[0], ranks, options.stage))
 
 
 def _resolved(config: Config) -> Config:
@@ -52,29 +55,35 @@ def _resolved(config: Config) -> Config:
     return resolve.resolve_auto(config, hardware.planned(config, None, 1), download=False)
 
 
-def _train(config: Config, ranks: "Ranks") -> int:
+def _train(member: sweep.SweepRun, ranks: "Ranks", stage: str | None) -> int:
     with large_imports():
-        from polyhead.train.trainer.run import run
+        import polyhead.train.trainer.run  # noqa: F401
+        from polyhead.launch.chain.stages import Chain
+        from polyhead.train.storage import stages
 
-    results = run(config, ranks)
+    config, results = member.config, ranks.on_all_ranks(lambda: Chain.of(member)).run(ranks, stage)
     if ranks.is_rank_zero:
-        print(_summary(results, config), flush=True)
+        parts = [_summary(results, config)] if results else []
+        parts += ["\n".join(table.lines()) for table in stages.tables(config.run.path)]
+        if config.train.teachers and stage in (None, stages.EXPORT):
+            parts.append(f"export: {config.run.path / stages.EXPORT}")
+        print("\n\n".join(parts), flush=True)
     return 0
 
 
-def _sweep(configs: list[Config], ranks: "Ranks") -> int:
+def _sweep(members: list[sweep.SweepRun], ranks: "Ranks", stage: str | None) -> int:
     """Train the runs one after another. The sweep goes on after a run that fails, and ends with one that is stopped."""
     failed = {}
-    for number, config in enumerate(configs, 1):
-        log.info("run %d of %d: %s", number, len(configs), config.run.path)
-        status = job.attempt(ranks, partial(_train, config, ranks))
+    for number, member in enumerate(members, 1):
+        log.info("run %d of %d: %s", number, len(members), member.config.run.path)
+        status = job.attempt(ranks, partial(_train, member, ranks, stage))
         if status == stopping.Stopped.exit_status:
             return status
         if status:
-            failed[config.run.path.name] = status
+            failed[member.config.run.path.name] = status
         gc.collect()  # DeepSpeed's engine lies in reference cycles
     if failed and ranks.is_rank_zero:
-        log.warning("%d of %d runs failed: %s", len(failed), len(configs), "; ".join(failed))
+        log.warning("%d of %d runs failed: %s", len(failed), len(members), "; ".join(failed))
     return max(failed.values(), default=0)
 
 

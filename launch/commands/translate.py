@@ -2,30 +2,45 @@
 
 import argparse
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from polyhead.data_pipeline.errors import InputError
-from polyhead.launch.console import flags, inputs
+from polyhead.data_pipeline.inputs.reading import ReadOptions
+from polyhead.launch.console import flags, inputs, large_files
 from polyhead.launch.console.outputs import best, write_answers
-from polyhead.train.inference.lines import Answer, Line, refusals_last
+from polyhead.launch.console.translation_job import TranslationJob, model_digests, take_share_of_host
+from polyhead.train.inference.lines import Answer, Line, log_warnings, refusals_last
 
 
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
-    from polyhead.launch.console.loading import load_text_to_text
+    files = [options.input, options.prefix_file, options.glossary]
+    if (are_files := large_files.are_files(options.output, files)) and not options.device:
+        take_share_of_host()
+    from polyhead.launch.console.loading import load_as_flagged
 
-    translator = load_text_to_text(options.models, options.device, **flags.engine_options(options))
+    samples = any(value is not None for name, value in flags.sampling_options(options).items() if name != "seed")
+    translator = load_as_flagged(options.models, options, samples=samples)
     translator = translator.toward(options.source_lang, options.target_lang)
     given = {"nbest": options.nbest, **flags.sampling_options(options)}
     if options.glossary:
         metadata = translator.metadata
         given["glossary"] = inputs.glossary(options.glossary, metadata.source_lang, metadata.target_lang)
     checked = translator.options(**given, **flags.search_options(options))
-    files = [options.input, options.prefix_file, options.glossary]
     if refusal := translator.refusal(Line(0, "", options.prefix, options.require), checked):
         raise InputError(f"with this --prefix or --require, every line {refusal}.")
-    with refusals_last(translator.answers(_lines(options), checked)) as answers:
-        write_answers(answers, options.output, files, _nbest_lines if options.nbest else best)
+    form, lines = _nbest_lines if options.nbest else best, partial(_lines, options, ReadOptions(), ReadOptions())
+    job = TranslationJob(Path(), lambda: filter(None, lines()), filter(None, files)) if are_files else None
+    if job and len(job.sizes) > 1:
+        named = {name: getattr(options, name) for name in ("source_lang", "target_lang", "prefix", "require")}
+        settings = [model_digests(options.models), checked.model_dump(), flags.engine_options(options), named]
+        large_files.write(
+            job, settings, options.output, files, lambda some: log_warnings(translator.answers(some, checked)), form
+        )
+        return 0
+    with refusals_last(translator.answers(lines(), checked)) as answers:
+        write_answers(answers, options.output, files, form)
     return 0
 
 
@@ -36,6 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--from", dest="source_lang", metavar="LANG", help="the source language, for a model that has several")
     add("--to", dest="target_lang", metavar="LANG", help="the target language, for a model that has several")
     add("--nbest", type=int, metavar="N", help="N lines for each: INDEX ||| TEXT ||| logprob= L ||| SCORE")
+    flags.add_fastest(parser)
     flags.add_search(parser, engines=True)
     flags.add_sampling(parser)
 
@@ -49,11 +65,11 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _lines(options: argparse.Namespace) -> Iterator[Line | None]:
+def _lines(options: argparse.Namespace, of_input: ReadOptions, of_prefixes: ReadOptions) -> Iterator[Line | None]:
     """Yield each input line with its forced prefix and required terms. None marks a pause in the input."""
-    prefixes = inputs.lines(options.prefix_file) if options.prefix_file else None
+    prefixes = inputs.lines(options.prefix_file, of_prefixes) if options.prefix_file else None
     number = 0
-    for text in inputs.lines_and_pauses(options.input):
+    for text in inputs.lines_and_pauses(options.input, of_input):
         if text is None:
             yield None
             continue

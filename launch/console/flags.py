@@ -45,6 +45,10 @@ def add_precision(parser: argparse.ArgumentParser, *, engines: bool = False) -> 
         parser.add_argument("--shortlist", metavar="CORPUS", help=about)
 
 
+def add_fastest(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--fastest", action="store_true", help="take the fastest engine and precision for the model")
+
+
 def engine_options(options: argparse.Namespace) -> dict[str, Any]:
     """Return the values of the flags that `add_precision` adds with `engines`."""
     return {name: getattr(options, name) for name in ("precision", "engine", "shortlist")}

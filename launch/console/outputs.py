@@ -24,10 +24,8 @@ def output_file(path: Path | None, inputs: Iterable[Path | None] = ()) -> Iterat
         yield sys.stdout.buffer
         return
     try:
-        if path.is_file() and any(other and other.exists() and path.samefile(other) for other in inputs):
-            raise InputError(f"{path} is an input too, and would be overwritten. Choose another output.")
-        # A pipe, a device or a file that the shell has opened must be written to, not replaced.
-        if (path.exists() and not path.is_file()) or _DESCRIPTOR.fullmatch(str(path)):
+        check_not_an_input(path, inputs)
+        if not is_replaced(path):
             with path.open("ab") as file:
                 yield file
         else:
@@ -38,6 +36,18 @@ def output_file(path: Path | None, inputs: Iterable[Path | None] = ()) -> Iterat
         raise
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}.") from None
+
+
+def is_replaced(path: Path | None) -> bool:
+    """Tell whether an output is an ordinary file. A pipe, a device or a file that the shell has opened is not."""
+    if path is None or str(path) in ("-", "/dev/stdout") or _DESCRIPTOR.fullmatch(str(path)):
+        return False
+    return os.path.isfile(path) or not os.path.exists(path)
+
+
+def check_not_an_input(path: Path, inputs: Iterable[Path | None]) -> None:
+    if os.path.isfile(path) and any(other and other.exists() and path.samefile(other) for other in inputs):
+        raise InputError(f"{path} is an input too, and would be overwritten. Choose another output.")
 
 
 def check_free(folder: Path) -> None:

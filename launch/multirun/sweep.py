@@ -46,7 +46,7 @@ def expand(overrides: Sequence[str]) -> tuple[list[SweepRun], Path]:
         config = load_config(chosen)
         parent = parent or config.run.path
         placed = {"run.dir": parent / name, "wandb.group": config.wandb.group or parent.resolve().name}
-        if config.data.dir == f"{config.run.dir}/data":
+        if config.data.dir == f"{config.run.dir}/data" and not config.has_stages:
             placed["data.dir"] = parent / f"data-{_digest(config.data.model_dump_json(exclude={'dir'}))}"
         kept = [override for override in chosen if override.partition("=")[0] not in placed]
         members.append(SweepRun.of([*kept, *(f"{key}={value}" for key, value in placed.items())]))

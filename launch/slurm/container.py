@@ -79,8 +79,9 @@ def srun_arguments(slurm: SlurmConfig, mounts: Mounts) -> list[str]:
 
 
 def _models_and_logins(config: Config) -> Iterator[Path]:
-    """Yield the models that a run starts from, and the settings of the services that it uses. None is opened."""
-    for name in filter(None, (config.train.init_from, getattr(config.data, "vocabulary", None))):
+    """Yield a run's other models, its monolingual text, and the settings of the services that it uses."""
+    named = [config.train.init_from, getattr(config.data, "vocabulary", None), *config.train.teachers]
+    for name in filter(None, [*named, *dict(getattr(config.data, "monolingual", ())).values()]):
         path = Path(name).expanduser()
         yield from [path] if path.is_dir() else _folders_of([path])
     if config.wandb.mode in ("auto", "online"):

@@ -12,6 +12,7 @@ from polyhead.launch.slurm.container import Mounts
 from polyhead.launch.slurm.script import ArrayTask, Job, cpus_per_task
 from polyhead.train.config import SlurmConfig
 from polyhead.train.storage.run_folder import RunFolder
+from polyhead.train.storage.stages import EXPORT
 
 _DOCTOR_MINUTES = 15
 _DOCTOR_PATIENCE = 180  # seconds; nodes that must first fetch a container image start far apart
@@ -28,6 +29,7 @@ class Jobs:
     preparing: list[Job]  # each waits for the one before it, and training waits for the last
     training: Job  # with `--doctor`, the job that stands in for it
     watching: Job | None  # runs `polyhead watch` beside training, if `slurm.watch` is set
+    closing: Sequence[Job] = ()  # each waits for training
 
 
 def plan_jobs(members: Sequence[SweepRun], folder: Path, *, download: bool) -> Jobs:
@@ -52,19 +54,64 @@ def plan_jobs(members: Sequence[SweepRun], folder: Path, *, download: bool) -> J
     def tasks(command: list[str], runs: Sequence[SweepRun]) -> list[ArrayTask]:
         return [ArrayTask(member.config.run.path.resolve(), [*command, *member.overrides]) for member in runs]
 
-    mounts, share = _mounts(members, folder), _share_of_one_rank(slurm)
-    on_cpus = share.model_copy(update={"gpus_per_node": 0, "partition": slurm.prepare_partition or slurm.partition})
-    parts = [f"{part}/{slurm.prepare_parts}" for part in range(slurm.prepare_parts)] if slurm.prepare_parts > 1 else []
+    mounts = _mounts(members, folder)
     stages = {
-        "prepare-parts": [task for part in parts for task in tasks(["prepare", "--part", part], unprepared)],
-        "prepare": tasks(["prepare"], unprepared),
+        name: [t for c in commands for t in tasks(c, unprepared)] for name, commands in _preparation(slurm).items()
     }
-    watchers = [ArrayTask(task.run, ["watch", str(task.run)]) for task in tasks([], members)]
     return Jobs(
-        [Job(name, folder.resolve(), on_cpus, work, mounts) for name, work in stages.items() if work],
+        [Job(name, folder.resolve(), _on_cpus(slurm), work, mounts) for name, work in stages.items() if work],
         Job("train", folder.resolve(), slurm, tasks(["train"], members), mounts, supervised=True),
-        Job("watch", folder.resolve(), share, watchers, mounts, supervised=True) if slurm.watch else None,
+        _watching(members, folder, mounts),
     )
+
+
+def plan_chains(members: Sequence[SweepRun], folder: Path, *, download: bool) -> Jobs:
+    """Return a job for each unfinished stage of back-translation or distillation, and jobs for their shards."""
+    from polyhead.launch.chain import checks, stages
+
+    slurm, chains = _shared_settings(members), [stages.Chain.of(member) for member in members]
+    if any(chain.names != chains[0].names for chain in chains):
+        raise InputError("the runs of a sweep are one job array, so they cannot differ in their stages.")
+    for chain in chains:
+        checks.check(chain.given, chain.synthetic, starting=False, download=download)
+        for config in chain.runs.values():
+            RunFolder(config.run.path).check_idle()
+    mounts, share, jobs = _mounts(members, folder), _share_of_one_rank(slurm), []
+
+    def add(name: str, request: SlurmConfig, commands: list[list[str]], stage: str) -> None:
+        tasks = [
+            ArrayTask(member.config.run.path.resolve(), [*command, "--stage", stage, *member.overrides])
+            for command in commands
+            for member in members
+        ]
+        if tasks:
+            jobs.append(Job(name, folder.resolve(), request, tasks, mounts, supervised=commands == [["train"]]))
+
+    for name in chains[0].names:
+        if all(stages.is_finished(chain, name) for chain in chains):
+            continue
+        for job, commands in _preparation(slurm).items() if name in chains[0].runs else ():
+            add(job + f"-{name}" * (name != stages.TRAIN), _on_cpus(slurm), commands, name)
+        add(name, share if name == EXPORT else slurm, [["train"]], name)
+    last = [job.name for job in jobs].index(stages.TRAIN)
+    return Jobs(jobs[:last], jobs[last], _watching(members, folder, mounts), jobs[last + 1 :])
+
+
+def _preparation(slurm: SlurmConfig) -> dict[str, list[list[str]]]:
+    """Return the commands of each job that prepares shards."""
+    parts = range(slurm.prepare_parts if slurm.prepare_parts > 1 else 0)
+    return {"prepare-parts": [["prepare", "--part", f"{n}/{len(parts)}"] for n in parts], "prepare": [["prepare"]]}
+
+
+def _on_cpus(slurm: SlurmConfig) -> SlurmConfig:
+    changes = {"gpus_per_node": 0, "partition": slurm.prepare_partition or slurm.partition}
+    return _share_of_one_rank(slurm).model_copy(update=changes)
+
+
+def _watching(members: Sequence[SweepRun], folder: Path, mounts: Mounts) -> Job | None:
+    slurm, runs = members[0].config.slurm, [member.config.run.path.resolve() for member in members]
+    tasks = [ArrayTask(run, ["watch", str(run)]) for run in runs]
+    return Job("watch", folder.resolve(), _share_of_one_rank(slurm), tasks, mounts, True) if slurm.watch else None
 
 
 def plan_doctor(members: Sequence[SweepRun], folder: Path) -> Jobs:

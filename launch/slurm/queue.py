@@ -13,7 +13,7 @@ def submit(jobs: Jobs) -> list[tuple[Job, str]]:
     """Submit the jobs, and return each with its Slurm id. If Slurm refuses one, those before it are cancelled."""
     if not shutil.which("sbatch"):
         raise InputError("there is no sbatch here. Run this on a Slurm cluster, or print the script with --dry-run.")
-    for job in filter(None, [*jobs.preparing, jobs.training, jobs.watching]):
+    for job in filter(None, [*jobs.preparing, jobs.training, jobs.watching, *jobs.closing]):
         with explained(f"read {job.path}"):
             if job.path.exists() and HEADER.encode() not in job.path.read_bytes():
                 raise InputError(
@@ -21,8 +21,8 @@ def submit(jobs: Jobs) -> list[tuple[Job, str]]:
                 )
     submitted: list[tuple[Job, str]] = []
 
-    def add(job: Job, condition: str) -> None:
-        waiting = [f"--dependency={condition}:{submitted[-1][1]}", "--kill-on-invalid-dep=yes"] if submitted else []
+    def add(job: Job, condition: str, on: int = -1) -> None:
+        waiting = [f"--dependency={condition}:{submitted[on][1]}", "--kill-on-invalid-dep=yes"] if submitted else []
         submitted.append((job, _sbatch(job, waiting)))
 
     try:
@@ -30,6 +30,8 @@ def submit(jobs: Jobs) -> list[tuple[Job, str]]:
             add(job, "afterok")
         if jobs.watching:
             add(jobs.watching, "after")
+        for job in jobs.closing:
+            add(job, "afterok", len(jobs.preparing))
     except Failure:
         if submitted:
             subprocess.run(["scancel", *(job_id for _, job_id in submitted)], check=False)

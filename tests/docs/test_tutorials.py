@@ -4,11 +4,14 @@ import json
 
 import pytest
 from cluster import needs_slurm, running_slurm
+from huggingface_hub.constants import HF_HUB_CACHE
 from support import ROOT, metrics
 from tutorials import first_stale_line, read_steps, run_steps
 
 # All that is run otherwise than the pages have it. An empty replacement leaves a command out.
 CHANGES = {
+    "new_language": {"train.max_steps=40": "train.max_steps=16"},
+    "small_model": {"train.max_steps=300": "train.max_steps=90", "en[4000:7000]": "en[4000:4500]"},
     "own_corpus": {"train.max_steps=600": "train.max_steps=150", "sleep 1": "sleep 0.1"},
     "own_variant": {"train.max_steps=80": "train.max_steps=20"},
     "slurm": {
@@ -78,3 +81,19 @@ def test_a_variant_and_a_task_of_ones_own_train(tmp_path):
     plain, changed = (results(runs / f"qk/variant={name}")["valid"]["loss"] for name in ("none", "qk_norm"))
     assert plain != changed
     assert results(runs / "target_lm")["valid"]["perplexity"] < 1000  # that of guessing among the 1,000 pieces
+
+
+@pytest.mark.slow
+def test_t5_learns_a_new_language(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", HF_HUB_CACHE)
+    found = results(follow("new_language", tmp_path).with_name("new-language") / "runs/auto")
+    assert found["valid"]["bleu"] > found["initial"]["valid"]["bleu"] + 15
+
+
+@pytest.mark.slow
+def test_a_noisy_corpus_becomes_a_student(tmp_path):
+    folder = follow("small_model", tmp_path).with_name("small-model")
+    teacher, student = json.loads((folder / "student/distillation.json").read_text())["rows"]
+    assert 3 * student["weights"] <= teacher["weights"] and teacher["bleu"] > 20 and student["chrf"] > 30
+    page = (folder / "report.html").read_text()
+    assert all(text in page for text in ("teacher/backward", "back-translated", "Teacher against student"))

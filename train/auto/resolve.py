@@ -2,6 +2,7 @@
 
 import logging
 from itertools import groupby
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -13,6 +14,7 @@ from polyhead.data_pipeline.prepare.size import CorpusSize, measure
 from polyhead.train.auto.placeholders import with_values
 from polyhead.train.auto.rules import DATA_KEYS, Choices, Hardware
 from polyhead.train.config import Config, flatten
+from polyhead.train.storage.model_folder import count_weights, find_model
 from polyhead.train.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -40,15 +42,17 @@ def resolve_auto(config: Config, hardware: Hardware | None, *, download: bool = 
             reasons = {key: earlier.get(f"chosen.{key}") or "as the run began" for key in config.chosen}
             return _validated(tree, {key: earlier[key] for key in config.chosen}, reasons)
 
+    teachers = [Path(name).expanduser() for name in config.train.teachers]
+    teacher = sum(count_weights(find_model(path)) for path in teachers if path.exists())
     corpus = measure(config.data, download=download)
-    choices = Choices(flatten(tree), frozenset(config.chosen), corpus or _ASSUMED, hardware)
+    choices = Choices(flatten(tree), frozenset(config.chosen), corpus or _ASSUMED, hardware, teacher)
     if prepare and not (corpus and corpus.made_with):
         first, reasons = _validated(tree, choices.values, choices.reasons), choices.reasons
         preparation = Preparation(first.data)
         folder.check(first, preparation.origin)
         preparation.run()
         corpus = measure(config.data, download=download)
-        choices = Choices(flatten(tree), frozenset(config.chosen), corpus or _ASSUMED, hardware)
+        choices = Choices(flatten(tree), frozenset(config.chosen), corpus or _ASSUMED, hardware, teacher)
         choices.reasons |= {key: reasons[key] for key in DATA_KEYS if key in reasons}
     if hardware:
         pairs = f"{corpus.pairs:,} pairs" if corpus else f"an assumed {_ASSUMED.pairs:,} pairs"

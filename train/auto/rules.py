@@ -40,6 +40,10 @@ SHAPES = (
     Shape(768, 3072, 6, 6, 12),
     Shape(1024, 4096, 6, 6, 16),
 )
+# A decoder's layers run once for each token, so a student keeps the encoder and has few of those (Kim et al., 2019).
+STUDENT_SHAPES = tuple(shape._replace(decoder_layers=1 if shape.width < 256 else 2) for shape in SHAPES)
+_STUDENT_SHARE = 1 / 3  # of its teacher's weights, at the most
+_LEAST_SUBWORDS = 20  # A student's vocabulary may shrink to this many for each unit of its width.
 GAUGE, GAUGE_TOKENS = SHAPES[2], 1536  # a CPU's speed is measured by training this shape on batches of this size
 SHAPE_KEYS = tuple(f"model.{name}" for name in Shape._fields)
 DATA_KEYS = ("data.vocab_size", "data.pack_tokens")
@@ -94,20 +98,26 @@ class Choices:
     """Applies the rules, and holds the chosen `values` and their `reasons` by dotted key, and any `warnings`.
 
     `settings` is the config by dotted key. Only the keys in `open_keys` are chosen, each to suit all the others.
+    `teacher` is the number of weights of the model that the run is distilled from, if any.
     """
 
     def __init__(
-        self, settings: Mapping[str, Any], open_keys: frozenset[str], corpus: "CorpusSize", hardware: Hardware | None
+        self,
+        settings: Mapping[str, Any],
+        open_keys: frozenset[str],
+        corpus: "CorpusSize",
+        hardware: Hardware | None,
+        teacher: int = 0,
     ) -> None:
         self._given = {key: value for key, value in settings.items() if key not in open_keys}
-        self._corpus, self._hardware = corpus, hardware
+        self._corpus, self._hardware, self._teacher = corpus, hardware, teacher
         self.values: dict[str, Any] = {}
         self.reasons: dict[str, str] = {}
         self.warnings: list[str] = []
 
         shape = self._shape()
         tokens = self._budget(shape)
-        self._choose("data.vocab_size", *self._vocabulary(tokens))
+        self._choose("data.vocab_size", *self._vocabulary(tokens, shape))
         batch = self._batch(tokens)
         self._schedule_and_dropout(shape, tokens, batch)
         self._warn(shape, tokens)
@@ -128,7 +138,8 @@ class Choices:
         if minutes and self._hardware:
             tokens, ratio = math.inf, corpus.source_tokens / corpus.target_tokens
             for _ in range(4):  # the vocabulary, the batch size and the speed depend on each other
-                vocab_size = corpus.vocab_size or self._given.get("data.vocab_size") or self._vocabulary(tokens)[0]
+                vocab_size = corpus.vocab_size or self._given.get("data.vocab_size")
+                vocab_size = vocab_size or self._vocabulary(tokens, shape)[0]
                 passes = 1 / self._hardware.tokens_a_second(shape, vocab_size, ratio)
                 tokens = 60 * minutes / self._token_seconds(shape, tokens, passes, 1 / self._hardware.calls)
             limits.append(tokens)
@@ -175,9 +186,14 @@ class Choices:
     def _shape(self) -> Shape:
         """Choose the largest model that the corpus is large enough for and the budget can train."""
         most = 700 * self._corpus.target_tokens ** (2 / 3)
-        best, reason = SHAPES[0], "the largest size that there is"
-        for shape in SHAPES[1:]:
+        shapes = STUDENT_SHAPES if self._teacher else SHAPES
+        best, reason = shapes[0], "the largest size that there is"
+        for shape in shapes[1:]:
             weights = sum(shape.weights)
+            fixed = self._corpus.vocab_size or self._given.get("data.vocab_size")
+            if self._room(shape) < (fixed or self._corpus.alphabet + _LEAST_SUBWORDS * shape.width):
+                reason = f"the largest with at most a third of the teacher's {_count(self._teacher)} weights"
+                break
             if weights > most:
                 reason = f"the largest that a corpus of {_count(self._corpus.target_tokens)} target tokens can feed"
                 break
@@ -187,7 +203,7 @@ class Choices:
             best = shape
 
         if "model.width" in self._given:  # the other sizes follow the given width
-            best = min(SHAPES, key=lambda shape: abs(math.log(shape.width / self._given["model.width"])))
+            best = min(shapes, key=lambda shape: abs(math.log(shape.width / self._given["model.width"])))
             reason = "to go with model.width"
         unit = 2 * self._given.get("model.heads", 1)
         width = self._choose("model.width", -(-best.width // unit) * unit, reason)
@@ -195,13 +211,23 @@ class Choices:
         best = best._replace(width=width, heads=heads)
         return Shape(*(self._choose(key, value, reason) for key, value in zip(SHAPE_KEYS, best, strict=True)))
 
-    def _vocabulary(self, budget: float) -> tuple[int, str]:
+    def _room(self, shape: Shape) -> float:
+        """Return the number of subwords that a student of this shape has weights left for."""
+        others = 1.02 * sum(shape.weights)  # The biases and the norms add a little.
+        return (_STUDENT_SHARE * self._teacher - others) / (shape.width + 1) if self._teacher else math.inf
+
+    def _usual_vocabulary(self, budget: float) -> int:
+        text = min(self._corpus.target_tokens, budget)
+        # A GPU's matrix products are fastest on multiples of 64.
+        return min(32_000, 512 * math.ceil((260 + self._corpus.alphabet + 120 * text**0.3) / 512))
+
+    def _vocabulary(self, budget: float, shape: Shape) -> tuple[int, str]:
         """Return the vocabulary size for a budget of target tokens, and the reason for it."""
         if size := self._corpus.made_with.get("vocab_size"):
             return size, _OF_SHARDS
         text, alphabet = min(self._corpus.target_tokens, budget), self._corpus.alphabet
-        # A GPU's matrix products are fastest on multiples of 64.
-        size = min(32_000, 512 * math.ceil((260 + alphabet + 120 * text**0.3) / 512))
+        if (size := self._usual_vocabulary(budget)) > self._room(shape):
+            return 512 * max(2, int(self._room(shape) / 512)), "as many as the student has weights left for"
         return size, f"for {alphabet:,} characters and {_count(text)} target tokens of text"
 
     def _within_limits(self, batch: float) -> int:

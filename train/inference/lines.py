@@ -103,5 +103,10 @@ def refusals_last(answers: Iterable[Answer]) -> Iterator[Iterator[Answer]]:
 
     yield noted()
     if count:
-        others = f", as is that of {count - 1:,} more past a limit" * (count > 1)
-        raise InputError(f"{first}. Its line of output is empty{others}. Any other line was answered.")
+        raise refusal_error(first, count)
+
+
+def refusal_error(first: str, count: int) -> InputError:
+    """Return the error for `count` lines that are past a limit, of which the `first` is described."""
+    others = f", as is that of {count - 1:,} more past a limit" * (count > 1)
+    return InputError(f"{first}. Its line of output is empty{others}. Any other line was answered.")

@@ -14,6 +14,7 @@ from polyhead.train.pages.likeness import Facet, Likeness, groups
 from polyhead.train.pages.runs import Run
 from polyhead.train.pages.settings import differences
 from polyhead.train.scoring import paper
+from polyhead.train.storage import stages
 from polyhead.train.task_config import Metric, config_of, task_names
 
 FLOPS = "train/flops"
@@ -85,6 +86,7 @@ def report_page(runs: Sequence[Run], tables: Sequence[ablations.Table] = ()) -> 
         summary=summary,
         scores=scores,
         tables=tables,
+        stages=[(entry, table) for entry in entries for table in stages.tables(entry.run.path)],
         headings=ablations.HEADINGS,
         notes=_notes(entries),
         differences=differences(runs),

@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
 from polyhead.data_pipeline import vocab
 from polyhead.data_pipeline.errors import InputError
-from polyhead.train.storage.layout import CONFIG, WEIGHTS
-from polyhead.train.storage.model_folder import find_model
+from polyhead.train.storage.layout import CONFIG
+from polyhead.train.storage.model_folder import count_weights, find_model
 from polyhead.train.storage.run_folder import INITIAL, RECORD, RunFolder
+from polyhead.train.storage.stages import BACKWARD
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +81,7 @@ def find_runs(paths: Iterable[Path]) -> list[Run]:
         if not path.exists():
             raise InputError(f"there is no folder {path}.")
         records = [*path.glob(RECORD)] or sorted(path.glob(f"*/{RECORD}"), key=_natural_sort_key)
+        records += [inner for record in records for inner in record.parent.glob(f"{BACKWARD}/{RECORD}")]
         if not records:
             raise InputError(f"{path} is no run, and holds none.")
         found |= {record.resolve(): record.parent for record in records}
@@ -103,9 +105,7 @@ def _vocabulary(model: Path) -> tuple[int | None, str | None]:
 def _parameters(model: Path) -> int | None:
     """Count the parameters from the header of the weights file, or return None if it cannot be read."""
     try:
-        with safe_open(model / WEIGHTS, "pt") as weights:
-            names = weights.keys()
-            return sum(math.prod(weights.get_slice(name).get_shape()) for name in names)
+        return count_weights(model)
     except (OSError, SafetensorError):
         return None
 

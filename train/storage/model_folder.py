@@ -6,6 +6,7 @@ A checkpoint is one too.
 from __future__ import annotations
 
 import logging
+import math
 import os
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
@@ -230,6 +231,13 @@ def _read_tensors(path: Path, read: Callable[[Path], Any]) -> Any:
         return read(path)
     except (OSError, SafetensorError) as error:
         raise Damaged(f"{path} is missing or damaged: {error}") from None
+
+
+def count_weights(folder: Path) -> int:
+    """Count a model's parameters from the header of its weights file."""
+    with safe_open(folder / WEIGHTS, "np") as weights:
+        names = weights.keys()
+        return sum(math.prod(weights.get_slice(name).get_shape()) for name in names)
 
 
 def find_model(path: Path, *, verify: bool = True) -> Path:

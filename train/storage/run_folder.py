@@ -44,7 +44,8 @@ _VERSION = 1
 _FILES = (_CONFIG, "deepspeed.json", METRICS, RESULTS, SUPERSEDED.format("metrics"), WATCHED, STOPPED)
 _FOLDERS = ("checkpoints", "model")
 _OUTPUTS = ("valid.hyp", "valid.ref", "test.hyp", "test.ref")
-_LATER_KEYS = {"train.augmentation": 0.0, "train.freeze": [], "train.lora_rank": 0}  # as the first release trained
+# The first release trained with these values.
+_LATER_KEYS = {"train.augmentation": 0.0, "train.freeze": [], "train.lora_rank": 0, "data.mixture": None}
 _ADVICE = "Choose another run.dir. Nothing was overwritten."
 _LOCK_SECONDS = 1  # `is_busy` holds the lock for a moment
 
@@ -67,6 +68,7 @@ def _experiment_settings(config: Config) -> dict[str, Any]:
         "train.freeze",
         "train.lora_rank",
         "eval.metric",
+        "data.mixture",
     )
     return {key: value for key, value in flatten(config.model_dump(mode="json")).items() if key.startswith(fixed)}
 

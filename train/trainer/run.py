@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from polyhead.data_pipeline.atomic import explained
@@ -26,10 +27,11 @@ from polyhead.train.trainer.trainer import Trainer
 log = logging.getLogger(__name__)
 
 
-def run(config: Config, ranks: Ranks) -> dict[str, Any]:
+def run(config: Config, ranks: Ranks, stop_folder: Path | None = None) -> dict[str, Any]:
     """Start or resume a run, and return the contents of its `results.json`. Every rank must call this.
 
-    If any rank is asked to stop before the run is finished, all ranks raise `Stopped`.
+    If any rank is asked to stop before the run is finished, all ranks raise `Stopped`. A `STOP` file is looked for in
+    `stop_folder`, which is by default the run's own.
     """
     ranks.watchdog.limit = config.run.hang_seconds
     agreement.same_code_and_config(config, ranks)
@@ -59,7 +61,7 @@ def run(config: Config, ranks: Ranks) -> dict[str, Any]:
         reporter = ranks.on_all_ranks(lambda: _start_reporting(trainer, folder) if ranks.is_rank_zero else None)
         if reporter:
             cleanup.push(lambda failed, *_: reporter.close(1 if failed else 0))
-        with stopping.stop_requests(folder.path, ranks.is_rank_zero) as stop_requested:
+        with stopping.stop_requests(stop_folder or folder.path, ranks.is_rank_zero) as stop_requested:
             finished = trainer.train(reporter, stop_requested)
         if reporter:
             reporter.progress.close()

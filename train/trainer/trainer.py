@@ -21,6 +21,7 @@ from polyhead.data_pipeline.batch import Batch
 from polyhead.data_pipeline.config import GENERAL, PAIRS
 from polyhead.data_pipeline.errors import Failure, InputError
 from polyhead.data_pipeline.examples import Examples
+from polyhead.data_pipeline.kinds.pairs import PairData
 from polyhead.data_pipeline.loading.augmented import Augmentation, sample_pairs
 from polyhead.data_pipeline.loading.dataset import Dataset
 from polyhead.data_pipeline.loading.loader import Loader, packs_in_step
@@ -129,7 +130,7 @@ class Trainer:
         Only rank 0 has a `reporter`.
         """
         config, state, ranks = self.config, self.state, self.ranks
-        batches = self.batches()
+        batches, weights = self.batches(), self._mixture_weights()
         if config.train.init_from and config.eval.at_start and not state.step and self._is_inherited:
             self._score_start(reporter)
         own_flops = peak_flops_per_second(ranks.device, self.setup.dtype, self.setup.kernels.products)
@@ -170,6 +171,10 @@ class Trainer:
                 overdue = 0 < 60 * config.checkpoint.every_minutes <= state.seconds - saved_at
                 if reporter:
                     reporter.progress.advance(state.step, budget_used)
+                if weights != (weights := self._mixture_weights()) and weights:
+                    shares = ", ".join(f"{weight / sum(weights):.0%}" for weight in weights)
+                    log.info("from step %s the corpora have the shares %s", f"{state.step + 1:,}", shares)
+                    work = self.next_step(batches := self.batches(), work.seconds, work.stop)
 
                 # Log, validate and save. Only now does the host wait for the device.
                 if reporting or validating or scheduled or overdue or work.stop:
@@ -308,7 +313,7 @@ class Trainer:
             return self.engine.stage_batch(self.setup.task.collate(examples))
 
         packs, ranks, seed = self.data.splits["train"], self.ranks, self.config.run.seed
-        order = self.data.order(seed)
+        order = self.data.order(seed, self._mixture_weights())
         loader = Loader(
             packs, order, self.step_packs, self.micro_batch_tokens, collate, ranks.rank, ranks.size, packs.fetch
         )
@@ -318,6 +323,14 @@ class Trainer:
         if self._merges is not None:
             loader = with_subword_dropout(loader, self._merges, self.config.train.subword_dropout, seed)
         return loader
+
+    def _mixture_weights(self) -> list[float] | None:
+        """Return the weights of the phase of `data.mixture` that the next step is in, if there are phases."""
+        data, used = self.config.data, self.config.train.budget_used(self.state.step, self.state.seconds)
+        if not (isinstance(data, PairData) and data.mixture):
+            return None
+        phase = next((phase for phase in data.mixture if used < phase.until), data.mixture[-1])
+        return data.in_phase(phase, [pool.quota for pool in self.data.manifest.splits["train"].pools])
 
     def _make_augmentation(self) -> Augmentation:
         """Learn what augmentation needs from a sample of the corpus. Beside a GPU, the spare cores then apply it."""

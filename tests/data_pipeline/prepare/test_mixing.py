@@ -6,6 +6,7 @@ import re
 import pytest
 import sentencepiece
 from corpora import aligned, data_config, put
+from support import snapshot
 
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.loading.dataset import Dataset
@@ -52,8 +53,41 @@ def test_weights_are_shares_and_a_step_keeps_its_size(tmp_path):
     assert tagged_share(data) == pytest.approx(0.75, abs=0.01)
     mean = sum(len(pack["target"].tokens) for pack in epoch(data)) / len(data.splits["train"])
     assert packs_in_step(data.manifest.splits["train"], 10_000) * mean == pytest.approx(10_000, rel=0.03)
-    with pytest.raises(InputError, match=re.escape("weights was [1.0, 3.0] and is now [1.0, 2.0]")):
-        prepared(tmp_path, small={"weight": 2})
+
+
+def test_other_shares_need_no_new_shards(tmp_path):
+    prepared(tmp_path, small={"weight": 3})
+    before = snapshot(tmp_path / "shards")
+    assert tagged_share(prepared(tmp_path, small={"weight": 1})) == pytest.approx(0.5, abs=0.01)
+    assert tagged_share(prepared(tmp_path, temperature=1000)) == pytest.approx(0.5, abs=0.02)
+    data = prepared(tmp_path, mixture=[{"weights": [1, 0]}])
+    first = data.manifest.splits["train"].pools[0].packs
+    assert {data.order(1, [1, 0])[position] for position in range(1000)} == set(range(first))
+    assert snapshot(tmp_path / "shards") == before
+    with pytest.raises(InputError, match=re.escape("weights was [1.0, 3.0] and is now None")):
+        prepared(tmp_path)
+    with pytest.raises(InputError, match="3 weights for 2 training corpora"):
+        prepared(tmp_path, mixture=[{"weights": [1, 0, 1]}])
+
+
+def test_a_reversed_corpus_needs_no_languages_to_be_recognised(tmp_path):
+    put(tmp_path, {"t.tsv": "".join(f"{source}\t{target}\n" for source, target in LARGE).encode()})
+    entry = {"path": f"{tmp_path}/t.tsv", "source_lang": "qaa", "target_lang": "qab", "reverse": True}
+    config = data_config(train=[entry], dir=tmp_path / "shards", source_lang="qab", target_lang="qaa")
+    assert list(config.opened("train")[0]) == [(target, source) for source, target in LARGE]
+
+
+@pytest.mark.parametrize("given", [True, False])
+def test_synthetic_pairs_are_not_held_out_and_leak_by_neither_side(tmp_path, given):
+    real = list(dict(LARGE).items())
+    made = [(f"Made {source}", target) for source, target in real]
+    put(tmp_path, aligned(real, "real") | aligned(made, "made") | aligned(real[:9], "v"))
+    train = [f"{tmp_path}/real", {"path": f"{tmp_path}/made", "synthetic": True}]
+    config = data_config(train=train, valid=tmp_path / "v" if given else "auto", dir=tmp_path / "shards")
+    Preparation(config).run()
+    valid, train = (set(Dataset.open(config).pairs(split)) for split in ("valid", "train"))
+    assert valid and valid < set(real)
+    assert train & set(made) == {pair for pair in made if pair[1] not in dict(valid).values()}
 
 
 def test_temperature_flattens_the_shares(tmp_path):

@@ -2,8 +2,13 @@
 
 import json
 import re
+import shlex
+import sys
+from itertools import pairwise
 from pathlib import Path
 
+import chains
+import learner
 import pytest
 from cluster import needs_slurm, running_slurm, slurm
 from support import metrics, wait_for, wait_for_step, wandb_history
@@ -64,6 +69,34 @@ def test_jobs_of_a_sweep_that_are_stopped_or_cancelled_stay_so(toy, tmp_path, ca
     assert [shown(f"{job}_{task}", "Restarts") for task in (0, 1)] == ["0", "0"]
     for run in (stopped, cancelled):
         assert (run / f"checkpoints/step-{metrics(run, 'step')[-1]}").exists()
+
+
+def test_the_stages_of_a_chain_are_jobs_that_wait_for_each_other(tmp_path, capsys):
+    run = tmp_path / ODD
+    settings = [*chains.settings(tmp_path), f"run.dir={run}", f"train.teacher={learner.learnt(tmp_path / 'teacher')}"]
+    assert main(["submit", "slurm=cpu", "slurm.nodes=2", *settings]) == 0
+    printed = capsys.readouterr()
+    jobs = dict(sorted(re.findall(r"^([\w-]+): job (\d+)", printed.out + printed.err, re.M), key=lambda j: int(j[1])))
+    assert list(jobs) == ["prepare-backward", "backward", "back-translated", "distilled", "prepare", "train", "export"]
+    for earlier, later in list(pairwise(jobs.values()))[1:]:
+        assert shown(later, "Dependency").startswith(f"afterok:{earlier}")
+    wait_for(lambda: not slurm("squeue", "-h"))
+    logs = {name: (run / f"{name}-{job}.log").read_text() for name, job in jobs.items()}
+    assert "Teacher against student" in logs["export"] and (run / "export/model.bin").exists(), logs
+    assert "on 2 x cpu" in logs["backward"] and "on 2 ranks" in logs["distilled"] and "preparing" not in logs["train"]
+    assert main(["submit", "--dry-run", "slurm=cpu", *settings]) == 0
+    assert not re.search("backward|translated|distilled", capsys.readouterr().err.replace(str(tmp_path), ""))
+
+
+def test_a_job_array_shares_a_translation(tmp_path):
+    model, output = learner.learnt(tmp_path / "model"), tmp_path / "out"
+    (tmp_path / "in").write_text("".join(f"{line}\n" for line in learner.SOURCES[:7]) * 700)
+    command = [sys.executable, "-m", "polyhead.launch", "translate", model, "--fastest", "-i", tmp_path / "in", "-o"]
+    slurm("sbatch", "--array=1-3%2", f"-o{tmp_path}/%a.log", f"--wrap={shlex.join(map(str, [*command, output]))}")
+    wait_for(lambda: not slurm("squeue", "-h"))
+    lines = output.read_text().splitlines()
+    assert len(set(lines)) > 1 and lines == lines[:7] * 700 and not list(tmp_path.glob(".*.chunks"))
+    assert all((tmp_path / f"{task}.log").read_text().startswith("translating with") for task in (1, 2, 3))
 
 
 def test_what_slurm_refuses_is_one_message_and_leaves_no_job(toy, tmp_path, capsys):
