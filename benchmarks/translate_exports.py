@@ -1,28 +1,38 @@
-"""Measure how closely each export follows Polyhead's own decoder. Each is run by the example in its model card."""
+"""Measure how closely each export follows Polyhead's own decoder. Each is run by the example in its model card.
+
+`--argos PYTHON` names an interpreter that has Argos Translate, which then installs and runs the package.
+"""
 
 import argparse
-import re
+import json
+import os
 import statistics
+import subprocess
 import tempfile
-from contextlib import chdir
+import time
 from pathlib import Path
-from typing import Any
 
 import sacrebleu
 
 from polyhead.launch import cli
 from polyhead.launch.console.inputs import pairs
 from polyhead.train import Translator
+from polyhead.train.exchange.trial import card_code
 
-EXPORTS = [("ctranslate2", "fp32"), ("ctranslate2", "fp16"), ("ctranslate2", "int8"), ("huggingface", "fp32")]
-BATCH = 32
+EXPORTS = [("ctranslate2", "fp32"), ("ctranslate2", "int8"), ("huggingface", "fp32")]
+IN_ARGOS = """
+import json, sys
+from argostranslate import package, translate
+package.install_from_path(sys.argv[1])
+own = package.get_installed_packages()[0]
+print(json.dumps([translate.translate(text, own.from_code, own.to_code) for text in json.load(sys.stdin)]))
+"""
 
 
-def greedy(export: Path, texts: list[str]) -> list[str]:
-    scope: dict[str, Any] = {}
-    with chdir(export):
-        exec(re.findall("```python\n(.*?)```", Path("README.md").read_text(encoding="utf-8"), re.S)[0], scope)
-    return [line for start in range(0, len(texts), BATCH) for line in scope["translate"](texts[start:][:BATCH], 1)]
+def in_argos(python: str, package: Path, texts: list[str]) -> list[str]:
+    env = os.environ | dict.fromkeys(("XDG_DATA_HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"), str(package.parent))
+    command = [python, "-c", IN_ARGOS, str(package)]
+    return list(json.loads(subprocess.check_output(command, input=json.dumps(texts).encode(), env=env)))
 
 
 def main() -> None:
@@ -30,20 +40,27 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("source", type=Path)
     parser.add_argument("reference", type=Path)
+    parser.add_argument("--argos", metavar="PYTHON")
     options = parser.parse_args()
     texts, references = map(list, zip(*pairs(options.source, options.reference), strict=True))
-    ours = Translator.load(options.model, device="cpu").translate(texts, beam=1)
-    print("| | Weights | Lines as Polyhead's | BLEU |\n|---|---|---|---|")
-    print(f"| Polyhead | | | {sacrebleu.corpus_bleu(ours, [references]).score:.2f} |")
-    for name, precision in EXPORTS:
+    translator, start = Translator.load(options.model, device="cpu"), time.perf_counter()
+    ours = translator.translate(texts)
+
+    def show(name: str, outputs: list[str]) -> None:
+        seconds, bleu = time.perf_counter() - start, sacrebleu.corpus_bleu(outputs, [references]).score
+        same = statistics.mean(a == b for a, b in zip(outputs, ours, strict=True))
+        print(f"| {name} | {same:.0%} | {bleu:.2f} | {seconds:.0f} |", flush=True)
+
+    print("| | Lines equal to Polyhead's | BLEU | Seconds |\n|---|---|---|---|")
+    show("Polyhead", ours)
+    for name, precision in EXPORTS + [("argos", "int8")] * bool(options.argos):
         with tempfile.TemporaryDirectory() as scratch:
             export = Path(scratch) / "export"
             if cli.main(["export", options.model, "--format", name, "--precision", precision, "-o", str(export)]):
                 raise SystemExit(1)
-            outputs, size = greedy(export, texts), next(export.glob("model.*")).stat().st_size
-        same = statistics.mean(a == b for a, b in zip(outputs, ours, strict=True))
-        bleu = sacrebleu.corpus_bleu(outputs, [references]).score
-        print(f"| {name}, {precision} | {size / 1e6:.1f} MB | {same:.1%} | {bleu:.2f} |", flush=True)
+            start, lines = time.perf_counter(), [f"{text}\n" for text in texts]
+            outputs = in_argos(options.argos, export, texts) if name == "argos" else card_code(export)(lines)
+            show(f"`{name}`, `{precision}`", outputs)
 
 
 if __name__ == "__main__":

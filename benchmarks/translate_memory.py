@@ -13,7 +13,7 @@ POLYHEAD = [sys.executable, "-c", "import sys; from polyhead.launch.cli import m
 
 
 def peak(model: str, source: Path) -> int:
-    process = subprocess.Popen([*POLYHEAD, "translate", model, "-i", source, "--device=cpu"], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen([*POLYHEAD, "translate", model, "-i", source, "--device=cpu", "-o", f"{source}.out"])
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit("polyhead translate failed")

@@ -37,7 +37,7 @@ def scores_of(corpora: Sequence[Corpus], cache: Path) -> dict[Corpus, np.ndarray
     The corpora of one pair of languages share their models, and each has its own estimate of how noisy it is. Those
     with too few pairs between them get a warning, and no scores.
     """
-    groups, found = defaultdict[tuple[str, ...], list[Corpus]](list), {}
+    groups, found = defaultdict[tuple[str, ...], list[Corpus]](list), dict[Corpus, np.ndarray]()
     for corpus in corpora:
         groups[tuple(map(primary, corpus.unreversed().direction))].append(corpus)
     for group in groups.values():
@@ -102,8 +102,8 @@ class _Judge:
         self._vocabulary = Vocabulary.of_models(model, model)
         sides = self._tokenised(pairs)
         self._checks = [LanguageCheck(*side, size, code) for side, code in zip(sides, languages, strict=True)]
-        kept, *tokens = self._in_their_languages(sides)
-        self._aligner = Aligner(*tokens, size) if len(kept) >= FEWEST_PAIRS // 2 else None
+        kept, sources, targets = self._in_their_languages(sides)
+        self._aligner = Aligner(sources, targets, size) if len(kept) >= FEWEST_PAIRS // 2 else None
         odds = np.full(len(pairs), np.nan)
         odds[kept] = self._aligner.of_sample if self._aligner else np.inf
         self._known = dict(zip(sample, odds.tolist(), strict=True))

@@ -86,6 +86,10 @@ class File:
             raise InputError(f"cannot read {name}: {error.strerror}.") from None
         return cls(name, name, lambda: path.open("rb"), size, path)
 
+    @classmethod
+    def of_bytes(cls, data: bytes, name: str) -> "File":
+        return cls(name, name, lambda: io.BytesIO(data), len(data))
+
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """Open the decompressed content. Reading it raises only Polyhead's own errors."""

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.inputs import limits
@@ -26,21 +27,29 @@ def is_po(start: str) -> bool:
 
 
 def read(file: File, reading: ReadOptions) -> Iterator[Pair]:
-    import polib
-
     catalogues.check_folder(file, reading)
     declared = catalogues.declared_encoding(file.head(catalogues.HEAD))
-    text = "\n".join([*_lines(file, replace(reading, declared=declared)), ""])
+    catalogue = parsed("\n".join([*checked_lines(file, replace(reading, declared=declared)), ""]), file)
+    for source, target in catalogues.pairs(catalogue, file, reading, Counter()):
+        yield shown(source), shown(target)
+
+
+def parsed(text: str, file: File) -> Any:
+    """Return polib's catalogue for the file's text. Its strings must go through `shown`."""
+    import polib
+
     try:
-        catalogue = polib.pofile(text.translate(_HIDE), encoding="utf-8")
+        return polib.pofile(text.translate(_HIDE), encoding="utf-8", wrapwidth=79)
     except OSError as error:
         line = f", line {int(found[1]):,}" if (found := re.search(r"\(line (\d+)\)", str(error))) else ""
         raise InputError(f"{file.name}{line}: the PO file is malformed; a keyword is out of place.") from None
-    for source, target in catalogues.pairs(catalogue, file, reading, Counter()):
-        yield source.translate(_SHOW), target.translate(_SHOW)
 
 
-def _lines(file: File, reading: ReadOptions) -> list[str]:
+def shown(text: str) -> str:
+    return text.translate(_SHOW)
+
+
+def checked_lines(file: File, reading: ReadOptions) -> list[str]:
     """Return the lines in the form that polib needs, after checking their quotes, which polib takes for granted.
 
     Obsolete entries and all comments but the flag `fuzzy` become blank lines, since polib loses the last entry if a

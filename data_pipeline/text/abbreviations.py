@@ -7,6 +7,8 @@ from functools import cache
 
 import regex
 
+from polyhead.data_pipeline.text.languages import primary
+
 
 @cache
 def _set(words: str) -> frozenset[str]:
@@ -119,6 +121,13 @@ def _is_abbreviation(word: str, language: str, cased: bool) -> bool:
     if language in _ORDINALS and (word.isdigit() and len(word) <= 2 or _ROMAN.fullmatch(word)):
         return True
     return bool(_INITIAL.fullmatch(word) or _INITIALS.fullmatch(word)) or word.endswith(_UNSPACED)
+
+
+def before_names(language: str) -> list[str]:
+    """List the titles and other abbreviations after which even a capital starts no sentence."""
+    return sorted(
+        {*_TITLES, *map(str.capitalize, _TITLES), *(word for word in _prefixes(primary(language))[0] if word[1:])}
+    )
 
 
 def starts_sentences(word: str, language: str) -> bool:

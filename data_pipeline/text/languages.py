@@ -104,6 +104,13 @@ def is_language(code: str) -> bool:
     return primary(code) in _codes()
 
 
+def standard_tag(code: str) -> str:
+    """Return a code as the shortest BCP 47 tag, such as `de` for `deu_Latn`. Any other text is returned as it is."""
+    from langcodes import standardize_tag, tag_is_valid
+
+    return standardize_tag(code, macro=True) if tag_is_valid(code) else code
+
+
 def english_name(code: str) -> str:
     """Return a language's name in English, or its code if CLDR has none."""
     from babel import Locale

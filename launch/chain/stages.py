@@ -131,7 +131,7 @@ def _backward(member: SweepRun) -> Config:
             kept = [one for one in member.overrides if one.partition("=")[0].lstrip("+") not in _OF_A_FIRST_MODEL]
             config = load_config([*kept, "train.init_from=null"])
     data, path = cast(PairData, config.data), config.run.path
-    sets = {
+    sets: dict[str, Any] = {
         split: [e.model_copy(update={"reverse": not e.reverse, "tag": None}) for e in data.corpora(split)] or None
         for split in ("train", "valid", "test")
     }

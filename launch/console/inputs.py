@@ -93,6 +93,11 @@ def lines(path: Path, reading: ReadOptions | None = None) -> Iterator[str]:
     return (line for line in lines_and_pauses(path, reading) if line is not None)
 
 
+def whole(path: Path | None) -> bytes:
+    """Return all the bytes of stdin or of a pipe."""
+    return b"".join(filter(None, _chunks(None if str(path) == "-" else path, str(path or "the input"))))
+
+
 def whole_lines(path: Path, name: str | None = None) -> list[str]:
     """Return the lines of a file in which every line matters, so that a byte that cannot be decoded is an error."""
     return [line.strip() for lines in line_blocks(File.at(path, name)) for line in lines]

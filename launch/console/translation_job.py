@@ -62,7 +62,7 @@ class TranslationJob:
         if lines:
             log.info("%s of %s lines are translated already", f"{lines:,}", f"{sum(self.sizes):,}")
         waiting = deque[Line | None]()
-        answers = translate(iter(lambda: waiting.popleft() if waiting else False, False))  # type: ignore[arg-type]
+        answers = translate(_drained(waiting))  # One stream for all chunks keeps its count of warnings.
         with progress("translating", sum(self.sizes), "lines", lines) as advance:
             for patience in (0, -1):  # The second pass waits for the chunks of others, and redoes those of the dead.
                 for number, chunk in enumerate(self._chunks() if len(done) < len(self.sizes) else ()):
@@ -107,6 +107,11 @@ class TranslationJob:
         """Yield what was kept of each line's answer, in order."""
         for number in range(len(self.sizes)):
             yield from read_record(self._path(number), "chunk", _VERSION)["results"]
+
+
+def _drained(waiting: deque[Line | None]) -> Iterator[Line | None]:
+    while waiting:
+        yield waiting.popleft()
 
 
 def _stamp(path: Path) -> tuple[int, int]:

@@ -5,13 +5,14 @@ import json
 import pytest
 from cluster import needs_slurm, running_slurm
 from huggingface_hub.constants import HF_HUB_CACHE
-from support import ROOT, metrics
+from support import ROOT, free_port, metrics
 from tutorials import first_stale_line, read_steps, run_steps
 
 # All that is run otherwise than the pages have it. An empty replacement leaves a command out.
 CHANGES = {
     "new_language": {"train.max_steps=40": "train.max_steps=16"},
     "small_model": {"train.max_steps=300": "train.max_steps=90", "en[4000:7000]": "en[4000:4500]"},
+    "own_memory": {"train.max_steps=400": "train.max_steps=150", "5000": str(free_port()), "sleep 1": "sleep 0.1"},
     "own_corpus": {"train.max_steps=600": "train.max_steps=150", "sleep 1": "sleep 0.1"},
     "own_variant": {"train.max_steps=80": "train.max_steps=20"},
     "slurm": {
@@ -24,7 +25,7 @@ CHANGES = {
     },
 }
 # These print only a model's translations, so only their lines are counted.
-TRANSLATING = ("polyhead translate", "python use_export.py")
+TRANSLATING = ("polyhead translate", "python use_export.py", "grep ^msg", "curl -s localhost")
 
 
 def follow(name, folder):
@@ -97,3 +98,10 @@ def test_a_noisy_corpus_becomes_a_student(tmp_path):
     assert 3 * student["weights"] <= teacher["weights"] and teacher["bleu"] > 20 and student["chrf"] > 30
     page = (folder / "report.html").read_text()
     assert all(text in page for text in ("teacher/backward", "back-translated", "Teacher against student"))
+
+
+@pytest.mark.slow
+def test_a_model_is_adapted_to_a_memory_and_served(tmp_path):
+    folder = follow("own_memory", tmp_path).with_name("own-memory")
+    assert "Köter" in (folder / "de.po").read_text()
+    assert results(folder / "adapted")["valid"]["bleu"] > results(folder / "adapted")["initial"]["valid"]["bleu"]

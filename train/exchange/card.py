@@ -60,6 +60,11 @@ def write_card(
     if translates and metadata.protection:
         usage = protection.protected_usage(folder, stored, usage)
         lines.append(protection.ABOUT)
+    if "trust_remote_code" in usage:
+        lines.append(
+            "No encoder-decoder of `transformers` has this model's rotary positions. `modeling_polyhead.py` adds "
+            "them in 40 lines, and `trust_remote_code=True` lets `transformers` run that file.\n"
+        )
     hint = ", with one sentence in each text" if translates else ""
     lines.append(f"## Use\n\nIn this folder{hint}:\n\n```python\n{usage}```\n")
     if directions and translates:

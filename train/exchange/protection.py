@@ -93,8 +93,4 @@ def protected_usage(folder: Path, stored: StoredModel, usage: str) -> str:
     )
     code = code.replace("PARAMETERS", signature(stored.metadata))
     imports = "import json\nimport pathlib\nimport unicodedata\n\nimport regex\n"
-    return (
-        imports
-        + usage.removeprefix("import json\nimport pathlib\n\n").replace("def translate(", "def generate(")
-        + code
-    )
+    return imports + usage.removeprefix("import json\nimport pathlib\n\n").replace(" translate(", " generate(") + code

@@ -19,6 +19,7 @@ from polyhead.data_pipeline.vocab.tokenizer_json import TokenizerJson
 from polyhead.train.config import DecodeConfig
 from polyhead.train.exchange.hub import Repository
 from polyhead.train.exchange.shapes import ACTIVATIONS, Unsupported
+from polyhead.train.exchange.usage import length_exponent
 from polyhead.train.nn.config import ModelConfig
 from polyhead.train.nn.positions import sinusoids
 from polyhead.train.storage.model_folder import ModelMetadata, StoredModel
@@ -98,7 +99,7 @@ def write_search(metadata: ModelMetadata) -> dict[str, Any]:
     longest = min(_LONGEST_OUTPUT, shape.max_positions) if shape.positions == "learned" else _LONGEST_OUTPUT
     return {
         "num_beams": decode.beam,
-        **({"length_penalty": decode.alpha, "early_stopping": True} if decode.beam > 1 else {}),
+        **({"length_penalty": length_exponent(decode), "early_stopping": True} if decode.beam > 1 else {}),
         "max_length": min(longest, 3 + decode.max_length) if decode.max_length else longest,
         "no_repeat_ngram_size": decode.no_repeat_ngram,
     }

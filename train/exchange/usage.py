@@ -9,6 +9,8 @@ from string import Template
 from polyhead.data_pipeline.atomic import write_record
 from polyhead.data_pipeline.directions import Directions
 from polyhead.data_pipeline.vocab.sentence_pieces import SentencePieces
+from polyhead.train.config import DecodeConfig
+from polyhead.train.inference.goals import EXTRA_LENGTH
 from polyhead.train.storage.model_folder import ModelMetadata, StoredModel
 
 DIRECTIONS, DIRECTIONS_VERSION = "directions.json", 1
@@ -18,28 +20,38 @@ _TAGS = 'tags = {(one["source"], one["target"]): one["tag"] for one in direction
 _TAGGING = '    texts = [f"{tags[source_lang, target_lang]} {text}".strip() for text in texts]\n'
 _CODES = '    source_code, target_code = directions["codes"][source_lang], directions["codes"][target_lang]\n'
 
-_TRANSFORMERS = Template("""\
+_STRIP = "    given = texts = [text.strip() for text in texts]\n    if not texts:\n        return []\n"
+_BLANKS = "    return [text and line for text, line in zip(given, lines)]\n"
+_TYPICAL_LENGTH = 20  # tokens
+
+_TRANSFORMERS = Template(
+    """\
 ${imports}from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-tokenizer = AutoTokenizer.from_pretrained(".")
-model = AutoModelForSeq2SeqLM.from_pretrained(".")
+tokenizer = AutoTokenizer.from_pretrained("."$remote)
+model = AutoModelForSeq2SeqLM.from_pretrained("."$remote)
 $tables
 
 def translate(texts, $parameters):
-$marking$body""")
+    if len(texts) > 32:
+        return [line for start in range(0, len(texts), 32) for line in translate(texts[start : start + 32], $arguments)]
+$_STRIP$marking$body$_BLANKS""".replace("$_STRIP", _STRIP).replace("$_BLANKS", _BLANKS)
+)
 _GENERATE = Template("""\
-    outputs = model.generate(**tokenizer(texts, return_tensors="pt", padding=True$cut), num_beams=beam)
-    return tokenizer.batch_decode(outputs, skip_special_tokens=True)
+    inputs = tokenizer(texts, return_tensors="pt", padding=True$cut)
+    outputs = model.generate(**inputs, num_beams=beam$bound)
+    lines = tokenizer.batch_decode(outputs, skip_special_tokens=True)
 """)
 _GENERATE_WITH_CODES = Template("""\
     code, start, end = tokenizer.convert_tokens_to_ids([source_code, target_code, tokenizer.eos_token])
     rows = [$row for ids in tokenizer(texts, add_special_tokens=False$cut).input_ids]
     inputs = tokenizer.pad({"input_ids": rows}, return_tensors="pt")
-    outputs = model.generate(**inputs, $start=start, num_beams=beam)
-    return tokenizer.batch_decode(outputs[:, $skipped:], skip_special_tokens=True)
+    outputs = model.generate(**inputs, $start=start, num_beams=beam$bound)
+    lines = tokenizer.batch_decode(outputs[:, $skipped:], skip_special_tokens=True)
 """)
 
-_CTRANSLATE2 = Template("""\
+_CTRANSLATE2 = Template(
+    """\
 ${imports}import ctranslate2
 import $library
 
@@ -47,11 +59,13 @@ translator = ctranslate2.Translator(".")
 $tokenizer$tables
 
 def translate(texts, $parameters):
-$marking    sources = [$row for pieces in $split]
-    results = translator.translate_batch(sources, ${prefix}beam_size=beam)
+$_STRIP$marking    sources = [$row for pieces in $split]
+    search = {"beam_size": beam, "length_penalty": $penalty, "max_decoding_length": $longest}
+    results = translator.translate_batch(sources, ${prefix}max_batch_size=32, disable_unk=True, **search)
     outputs = [result.hypotheses[0]$skipped for result in results]
-    return $joined
-""")
+    lines = $joined
+$_BLANKS""".replace("$_STRIP", _STRIP).replace("$_BLANKS", _BLANKS)
+)
 _SENTENCEPIECE = {
     "library": "sentencepiece",
     "tokenizer": "".join(
@@ -92,6 +106,12 @@ def parameters(metadata: ModelMetadata) -> dict[str, object]:
     return found
 
 
+def length_exponent(decode: DecodeConfig) -> float:
+    """Return the A of the penalty length^A that the other libraries have, which rises like ours at a usual length."""
+    slope = _TYPICAL_LENGTH / (5 + _TYPICAL_LENGTH) if decode.penalty == "gnmt" else 1
+    return round(decode.alpha * slope, 3)
+
+
 def signature(metadata: ModelMetadata) -> str:
     return ", ".join(f"{name}={default!r}".replace("'", '"') for name, default in parameters(metadata).items())
 
@@ -105,19 +125,26 @@ def _shared(metadata: ModelMetadata) -> dict[str, str]:
     return parts
 
 
-def of_transformers(stored: StoredModel) -> str:
-    """Return the example for an export to Hugging Face."""
+def of_transformers(stored: StoredModel, *, own_code: bool = False) -> str:
+    """Return the example for an export to Hugging Face, which with `own_code` has a modelling file."""
     metadata = stored.metadata
     max_length = metadata.decode.max_source_length + len(stored.vocabulary.opening) + 1
     cut = f", truncation=True, max_length={max_length}" if metadata.task == "summarization" else ""
-    body = _GENERATE.substitute(cut=cut)
+    grows = not metadata.decode.max_length and metadata.model.positions != "learned"
+    given = {"cut": cut, "bound": f", max_length=inputs.input_ids.shape[1] + {EXTRA_LENGTH + 1}" * grows}
+    body = _GENERATE.substitute(given)
     if (directions := directions_of(metadata)) and directions.marking == "code_first":
-        body = _GENERATE_WITH_CODES.substitute(cut=cut, row="[code, *ids, end]", start="forced_bos_token_id", skipped=2)
+        body = _GENERATE_WITH_CODES.substitute(given, row="[code, *ids, end]", start="forced_bos_token_id", skipped=2)
     elif directions and directions.marking == "code_last":
         body = _GENERATE_WITH_CODES.substitute(
-            cut=cut, row="[*ids, end, code]", start="decoder_start_token_id", skipped=1
+            given, row="[*ids, end, code]", start="decoder_start_token_id", skipped=1
         )
-    return _TRANSFORMERS.substitute(_shared(metadata), body=body)
+    return _TRANSFORMERS.substitute(
+        _shared(metadata),
+        body=body,
+        remote=", trust_remote_code=True" * own_code,
+        arguments=", ".join(parameters(metadata)),
+    )
 
 
 def of_ctranslate2(stored: StoredModel) -> str:
@@ -139,4 +166,7 @@ def of_ctranslate2(stored: StoredModel) -> str:
     prefix = f"[[{first}]] * len(texts), " if first else ""
     # The first mBART's prefix is the decoder's start token, which the results do not include.
     skipped = "[1:]" if first and not (directions and directions.marking == "code_last") else ""
+    decode = stored.metadata.decode
+    parts["penalty"] = str(length_exponent(decode))
+    parts["longest"] = str(decode.max_length or f"max(map(len, sources)) + {EXTRA_LENGTH}")
     return _CTRANSLATE2.substitute(parts, row=row, prefix=prefix, skipped=skipped)

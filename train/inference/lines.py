@@ -66,7 +66,9 @@ def windows(items: Iterable[Item | None], size: Callable[[Item], int]) -> Iterat
         yield window
 
 
-def log_warnings(answers: Iterable[Answer]) -> Iterator[Answer]:
+def log_warnings(
+    answers: Iterable[Answer], name: Callable[[Line], str] = lambda line: f"line {line.number:,}"
+) -> Iterator[Answer]:
     """Pass the answers through, logging the first warnings of each kind and counting the lines that have others.
 
     So a frequent kind cannot hide a rare one. Warnings that differ only in their numbers are of one kind.
@@ -77,7 +79,7 @@ def log_warnings(answers: Iterable[Answer]) -> Iterator[Answer]:
         for warning in answer.warnings:
             seen[kind := _NUMBER.sub("", warning)] += 1
             if seen[kind] <= _MAX_WARNINGS:
-                log.warning(f"line {answer.line.number:,} {warning}")
+                log.warning(f"{name(answer.line)} {warning}")
             else:
                 hidden = True
         unlogged += hidden

@@ -27,8 +27,10 @@ from polyhead.train.inference.classify import StoredClassifier
 from polyhead.train.inference.fill_mask import MaskFiller
 from polyhead.train.kernels import PORTABLE
 from polyhead.train.models.vit import resized_positions
+from polyhead.train.nn.recording import recorded_weights
 from polyhead.train.storage.model_folder import StoredModel
 from polyhead.train.tasks.classification import class_scores
+from polyhead.train.tasks.masked_lm import MaskedLm
 from polyhead.train.trainer.setup import Setup
 
 CPU = torch.device("cpu")
@@ -357,3 +359,16 @@ def test_the_commands_name_what_is_wrong(tiny, tuned, tmp_path, capsys):
     ):
         assert run(*arguments) == 2 and message in capsys.readouterr().err, arguments
     assert not (tmp_path / "out").exists()
+
+
+def test_matching_heads_start_on_the_same_subword_in_the_other_segment_and_on_neighbours():
+    torch.manual_seed(0)
+    config = load_config(["experiment=bert_nsp"])
+    task = MaskedLm(config.model, 500, config.task)
+    model, tokens = task.build(PORTABLE, recompute=False).eval(), [*range(10, 30), *range(29, 9, -1)]
+    fields = {"tokens": tokens, "segments": [0] * 20 + [1] * 20, "labels": tokens, "follows": [0]}
+    with recorded_weights(model) as found:
+        model.logits(task.collate(Examples.of(**{name: [row] for name, row in fields.items()})))
+    chosen, places = next(iter(found.values()))[0].argmax(2), torch.arange(40)
+    for head, expected in enumerate([39 - places, 39 - places, places - 1, places + 1]):
+        assert (chosen[head] == expected).float().mean() > 0.8

@@ -135,6 +135,7 @@ def test_a_new_code_starts_as_its_related_language_and_the_other_rows_as_they_we
     old, rows = (dict(zip(one.vocabulary.pieces(), one.model.embedding, strict=True)) for one in (before, after))
     origins = {"bzd_Zzzz": "spa_Latn"}
     assert all(torch.equal(row, old[origins.get(piece, piece)]) for piece, row in rows.items() if piece != "ë")
+    assert min((rows["ë"] - row).norm() for row in old.values()) > 0.3 * torch.stack([*old.values()]).std(0).norm()
     assert Translator.load(root / "related").directions == [("eng_Latn", "bzd"), ("bzd", "eng_Latn")]
 
 

@@ -1,9 +1,11 @@
 """Convert Marian (as in OPUS-MT) and Pegasus, which are the original Transformer with a SentencePiece vocabulary.
 
-Marian is post-norm and Pegasus is pre-norm, so `model.norm` decides which of them an export becomes.
+Marian is post-norm and Pegasus is pre-norm, so `model.norm` decides which of them an export becomes. Neither has
+rotary positions, so a model with those gets a small modelling file that derives from one of them.
 """
 
 import logging
+from importlib import resources
 from typing import Any
 
 import torch
@@ -26,12 +28,21 @@ from polyhead.train.storage.model_folder import ModelMetadata, StoredModel
 
 log = logging.getLogger(__name__)
 
-MODEL_TYPES = ("marian", "pegasus")
+MODEL_TYPES = ("marian", "pegasus", "polyhead")
 
 _SPECIALS = ["<unk>", "<s>", "</s>", "<pad>"]
 _SUPPRESSING_BIAS = -30.0  # Added to a logit, this makes the token's probability negligible.
 _CLASSES = {"marian": "MarianMTModel", "pegasus": "PegasusForConditionalGeneration"}
 _TYPES = {"post": "marian", "pre": "pegasus"}
+_MODELLING, _OWN_CLASS = "modeling_polyhead.py", "PolyheadForConditionalGeneration"
+_OWN_CODE = {
+    "model_type": "polyhead",
+    "architectures": [_OWN_CLASS],
+    "auto_map": {
+        "AutoConfig": "modeling_polyhead.PolyheadConfig",
+        "AutoModelForSeq2SeqLM": f"modeling_polyhead.{_OWN_CLASS}",
+    },
+}
 
 
 def read(repository: Repository) -> StoredModel:
@@ -78,11 +89,13 @@ def read(repository: Repository) -> StoredModel:
 
 
 def _shape(config: dict[str, Any], repository: Repository) -> ModelConfig:
-    kind = config["model_type"]
+    kind, rotary = config["model_type"], dict[str, Any]()
+    if kind == "polyhead":
+        kind, rotary = config["family"], {"positions": "none", "variants": {"rotary": {"base": config["rotary_base"]}}}
     if kind == "pegasus" and not repository.find(SIDE_FILES[0]):
         raise Unsupported("its architecture is pegasus, of which only Polyhead's own exports can be imported")
     tied = "all" if config.get("share_encoder_decoder_embeddings", True) else "target"
-    return seq2seq.read_shape(config, norm="post" if kind == "marian" else "pre", tied_embeddings=tied)
+    return seq2seq.read_shape(config, norm="post" if kind == "marian" else "pre", tied_embeddings=tied, **rotary)
 
 
 def _with_source_side(
@@ -174,7 +187,9 @@ def fits(stored: StoredModel) -> bool:
 
 def write(stored: StoredModel) -> Exported:
     metadata, shape = stored.metadata, stored.metadata.model
-    expressible.check(shape, "Hugging Face", tied_embeddings=["target"] * (shape.norm == "post"))
+    rotary = shape.variants.get("rotary") if shape.positions == "none" else None
+    also: dict[str, Any] = {"variants": ["rotary"], "positions": ["none"]} if rotary else {}
+    expressible.check(shape, "Hugging Face", tied_embeddings=["target"] * (shape.norm == "post"), **also)
     ours, model_type = stored.model.state_dict(), _TYPES[shape.norm]
     weights = seq2seq.to_theirs(ours, shape)
     if model_type == "pegasus":  # Pegasus stores its position embeddings, while Marian computes them on loading.
@@ -200,12 +215,10 @@ def write(stored: StoredModel) -> Exported:
         **dict(zip(SIDE_FILES, stored.vocabulary.models, strict=True)),
         "generation_config.json": {
             **token_ids,
-            "num_beams": metadata.decode.beam,
-            **({"length_penalty": metadata.decode.alpha} if metadata.decode.beam > 1 else {}),
+            **seq2seq.write_search(metadata),
             "bad_words_ids": [[UNK], [BOS], [PAD]],
             "min_length": 1 + metadata.decode.min_length,  # Their lengths count BOS.
             "max_length": 2 + (metadata.decode.max_length or expressible.POSITIONS // 2 - 2),
-            "no_repeat_ngram_size": metadata.decode.no_repeat_ngram,
         },
         "tokenizer_config.json": {
             "tokenizer_class": "MarianTokenizer",
@@ -217,4 +230,16 @@ def write(stored: StoredModel) -> Exported:
         },
         "vocab.json": {piece: number for number, piece in enumerate(pieces)},
     }
-    return Exported(config, weights, pipeline_of(metadata.task), usage.of_transformers(stored), files)
+    if rotary:
+        config |= _OWN_CODE | {"rotary_base": rotary.model_dump()["base"], "family": model_type}
+        files[_MODELLING] = _modelling_file(model_type)
+    example = usage.of_transformers(stored, own_code=bool(rotary))
+    return Exported(config, weights, pipeline_of(metadata.task), example, files)
+
+
+def _modelling_file(model_type: str) -> bytes:
+    code = resources.files("polyhead.train.exchange").joinpath(f"{_MODELLING}.txt").read_text("utf-8")
+    family = model_type.title()
+    for name, value in {"@FAMILY": family, "@CONFIG": f"{family}Config", "@MODEL": _CLASSES[model_type]}.items():
+        code = code.replace(name, value)
+    return code.encode()

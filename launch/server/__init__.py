@@ -1,0 +1,1 @@
+"""The HTTP server of `polyhead serve`, which speaks LibreTranslate's API. Start reading at app.py."""
