@@ -61,7 +61,7 @@ class TranslationJob:
         lines = sum(self.sizes[number] for number in done)
         if lines:
             log.info("%s of %s lines are translated already", f"{lines:,}", f"{sum(self.sizes):,}")
-        waiting = deque[Line | None]()
+        waiting, passed = deque[Line | None](), set[int]()  # `passed` has the chunks that others are at.
         answers = translate(_drained(waiting))  # One stream for all chunks keeps its count of warnings.
         with progress("translating", sum(self.sizes), "lines", lines) as advance:
             for patience in (0, -1):  # The second pass waits for the chunks of others, and redoes those of the dead.
@@ -70,12 +70,15 @@ class TranslationJob:
                         return False
                     if number in done:
                         continue
+                    passed.add(number)
                     with suppress(Timeout), self._locked(number, patience):
                         if not self._path(number).exists():
                             waiting.extend([*chunk, None])
                             self._save(number, [*map(form, islice(answers, len(chunk)))])
-                        done.add(number)
-                        advance(len(chunk))
+                    finished = {other for other in passed if self._path(other).exists()}
+                    done |= finished
+                    passed -= finished
+                    advance(sum(self.sizes[other] for other in finished))
         deque(answers, 0)
         return True
 
@@ -127,7 +130,7 @@ def model_digests(models: Sequence[str | Path]) -> list[list[str]]:
 
 @contextmanager
 def shared_folder(folder: Path) -> Iterator[None]:
-    """Use a folder together with other processes. If the block succeeds, the last one to leave deletes it."""
+    """Use a folder together with other processes. The last one to leave deletes it, unless it has unused chunks."""
     path = folder / "users.lock"
     while True:
         make_folder(folder)
@@ -136,12 +139,16 @@ def shared_folder(folder: Path) -> Iterator[None]:
             fcntl.flock(file, fcntl.LOCK_SH)
             if os.path.samestat(os.fstat(file.fileno()), path.stat()):  # else the folder was deleted meanwhile
                 break
-    with file:
+    has_succeeded = False
+    try:
         yield
-        with suppress(OSError):
+        has_succeeded = True
+    finally:
+        with file, suppress(OSError):
             fcntl.flock(file, fcntl.LOCK_UN)
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(folder, ignore_errors=True)
+            if has_succeeded or not any(folder.glob("*.json")):
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def take_share_of_host() -> None:

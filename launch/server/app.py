@@ -177,7 +177,7 @@ def make_app(directory: Directory, api_key: str | None, queue: int, size: int) -
     app = FastAPI(title="Polyhead", version=version("polyhead"), lifespan=lifespan, redoc_url=None)
     app.add_middleware(Limits, metrics=metrics, queue=queue, size=size)
     app.add_middleware(CORSMiddleware, allow_origins=["*"], allow_methods=["GET", "POST"], allow_headers=["*"])
-    app.add_exception_handler(InputError, lambda _, error: JSONResponse({"error": str(error)}, 400))
+    app.add_exception_handler(InputError, _input_error)
     app.add_exception_handler(HTTPException, _http_error)
     app.add_exception_handler(Exception, lambda *_: JSONResponse({"error": "Cannot translate text"}, 500))
     optional = ("format", "alternatives")
@@ -217,6 +217,10 @@ def make_app(directory: Directory, api_key: str | None, queue: int, size: int) -
         return HTMLResponse(page)
 
     return app
+
+
+def _input_error(_: Request, error: Exception) -> JSONResponse:
+    return JSONResponse({"error": str(error).encode(errors="replace").decode()}, 400)
 
 
 def _http_error(_: Request, error: Any) -> JSONResponse:

@@ -74,6 +74,7 @@ def test_lists_alternatives_and_html(url, model):
         ({"q": [1]}, 400, "Invalid request: q parameter is not text"),
         ({"target": "xx"}, 400, "xx is not supported"),
         ({"source": "de", "target": "en"}, 400, "English (en) is not available as a target language from German (de)"),
+        ({"target": "\ud800"}, 400, "? is not supported"),
         ({"format": "pdf"}, 400, "pdf format is not supported"),
         ({"alternatives": "x"}, 400, "Invalid request: alternatives parameter is not a number"),
         ({"api_key": "other"}, 403, "Invalid API key"),
