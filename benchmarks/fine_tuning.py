@@ -108,7 +108,8 @@ def nllb(options: argparse.Namespace) -> None:
     learnt = json.loads(learner.to_str())["model"]
     unused = ("".join(letters) for letters in product(map(chr, range(0x4E00, 0x5000)), repeat=2))
     pieces = [*learnt["vocab"], *islice(unused, 256_001 - len(learnt["vocab"]))]
-    table, merges = {piece: number for number, piece in enumerate(pieces)}, [*map(tuple, learnt["merges"])]
+    table = {piece: number for number, piece in enumerate(pieces)}
+    merges: list[Any] = [*map(tuple, learnt["merges"])]  # The library takes pairs, though its annotation says strings.
     transformers.NllbTokenizer(vocab=table, merges=merges).save_pretrained(options.out / "nllb")
     torch.manual_seed(0)
     config = transformers.M2M100Config(vocab_size=256_206)  # The defaults are the other sizes of NLLB-600M.
