@@ -61,8 +61,9 @@ check: lint
 		|| $(BIN)/python -m pip install --quiet --no-deps --no-compile --upgrade --target $(@D) triton==3.7.1
 	mkdir -p $(@D) && touch $@
 
-test: lint .venv/triton/.ready
-	$(PYTEST)
+# The checks use one core, so they run beside the tests.
+test: setup .venv/triton/.ready
+	$(MAKE) lint & $(PYTEST); status=$$?; wait $$! && exit $$status
 
 # Checks and times the GPU code. It installs nothing, since a GPU host may have no network. PYTHON=... overrides .venv.
 gpu-check:

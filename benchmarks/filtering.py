@@ -59,7 +59,7 @@ def ours(pairs: Pairs, languages: Sequence[str]) -> tuple[np.ndarray, float]:
 
 
 def theirs(pairs: Pairs, languages: Sequence[str], python: Path) -> tuple[np.ndarray, float]:
-    """Return the scores of OpusFilter's WordAlignFilter, as the negated worse of its two directions' costs."""
+    """Return the scores of OpusFilter's WordAlignFilter, which are a cost for each pair and direction."""
     with tempfile.TemporaryDirectory() as folder:
         sides = zip(("src_tokenizer", "tgt_tokenizer"), languages, strict=True)
         aligning = {name: ["moses", language] for name, language in sides}
@@ -69,7 +69,7 @@ def theirs(pairs: Pairs, languages: Sequence[str], python: Path) -> tuple[np.nda
         start = time.perf_counter()
         subprocess.run([python, python.with_name("opusfilter"), "steps.yaml"], cwd=folder, check=True)
         seconds, lines = time.perf_counter() - start, Path(folder, "scores.jsonl").read_text().splitlines()
-        return np.array([-max(json.loads(line)["WordAlignFilter"]) for line in lines]), seconds
+        return np.array([json.loads(line)["WordAlignFilter"] for line in lines]), seconds
 
 
 def main() -> None:
@@ -92,9 +92,9 @@ def main() -> None:
         rows = {"Polyhead": (scores < THRESHOLD, f"{(ours(pairs, languages)[0] < THRESHOLD).mean():.1%}", seconds)}
         if options.opusfilter and languages == ("en", "de"):
             costs, seconds = theirs(noisy, languages, options.opusfilter)
-            # It has no threshold of its own, so it is told the one that loses as many good pairs as we do.
-            cut = np.quantile(costs[~is_noise], (scores[~is_noise] < THRESHOLD).mean())
-            rows["OpusFilter"] = costs < cut, "", seconds
+            # It has no threshold of its own, so it is told how many pairs to drop, and which way to join its costs.
+            masks = (joined > np.quantile(joined, 1 - is_noise.mean()) for joined in (costs.max(1), costs.sum(1)))
+            rows["OpusFilter"] = max(masks, key=lambda mask: int((mask & is_noise).sum())), "", seconds
         for label, (dropped, clean, seconds) in rows.items():
             shares = f"{dropped[is_noise].mean():.1%} | {dropped[~is_noise].mean():.1%}"
             print(f"| {name} | {label} | {shares} | {clean} | {len(pairs) / seconds:,.0f} |", flush=True)

@@ -68,6 +68,7 @@ log:
 
 eval:
   every_steps: 1000
+  max_sentences: null
   beam: 1
   metric: bleu
   patience: null

@@ -85,7 +85,7 @@ def test_a_killed_run_resumes_to_the_same_weights(runs, task):
 def test_the_saved_model_loads_and_predicts(runs, task, capsys):
     run = runs[0][task][0] / "one"
     config = StoredModel.load(run, tasks=[task]).metadata.task_config()
-    for name in ("loss", *config.metrics):
+    for name in {"loss", *config.metrics} - {"off_target"}:  # Only a multilingual model has that one.
         assert math.isfinite(results(run)["valid"][name]) and len(metrics(run, f"valid/{name}")) == 1
     import_module(f"contract.{task}").predict(run / "model", capsys)
 

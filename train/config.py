@@ -204,6 +204,7 @@ class EvalConfig(Section):
     metric: Text
     patience: PositiveInt | None
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    max_sentences: PositiveInt | None = None  # A periodic validation decodes no more, spread evenly over the set.
     at_start: bool = True  # whether a run from `train.init_from` scores that model first
 
 
@@ -254,6 +255,11 @@ class Config(Section):
     @property
     def has_auto(self) -> bool:
         return None in self.chosen.values()
+
+    @property
+    def fits_alpha(self) -> bool:
+        """Tell whether `decode.alpha` was left to `auto`, so that the final model's is fitted on the validation set."""
+        return "decode.alpha" in self.chosen
 
     @property
     def has_stages(self) -> bool:

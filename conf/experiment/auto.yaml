@@ -23,10 +23,11 @@ optim:
 train:
   batch_tokens: auto
   max_steps: auto
-  init: identity
+  init: auto
   subword_dropout: auto
   augmentation: auto
 decode:
-  alpha: 1.4
+  alpha: auto
 eval:
   every_steps: auto
+  max_sentences: auto

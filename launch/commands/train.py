@@ -82,6 +82,8 @@ def _sweep(members: list[sweep.SweepRun], ranks: "Ranks", stage: str | None) -> 
         if status:
             failed[member.config.run.path.name] = status
         gc.collect()  # DeepSpeed's engine lies in reference cycles
+    if ranks.is_rank_zero:
+        print("", *sweep.table(members, failed).lines(), sep="\n", flush=True)
     if failed and ranks.is_rank_zero:
         log.warning("%d of %d runs failed: %s", len(failed), len(members), "; ".join(failed))
     return max(failed.values(), default=0)

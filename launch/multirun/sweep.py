@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -15,6 +15,7 @@ from polyhead.data_pipeline.errors import InputError
 from polyhead.launch.config import groups, load_config, quoted
 from polyhead.launch.multirun import table3
 from polyhead.train.config import Config
+from polyhead.train.storage.stages import Table
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,26 @@ def by_data(members: Sequence[SweepRun]) -> dict[str, list[SweepRun]]:
             raise InputError(f"the sweep's runs differ in their data, so they cannot share {member.config.data.dir}.")
         sharing.append(member)
     return found
+
+
+def table(members: Sequence[SweepRun], failed: Collection[str]) -> Table:
+    """Return a row for each run with its final scores. `failed` holds the folder names of those that failed."""
+    from polyhead.train.storage.run_folder import RunFolder
+
+    rows = []
+    for config in (member.config for member in members):
+        name = config.run.path.name
+        if name in failed or not (results := RunFolder(config.run.path).results()):
+            rows.append({"Run": name, "Steps": "failed" if name in failed else "unfinished"})
+            continue
+        rows.append({"Run": name, "Steps": f"{results['step']:,}", "Minutes": f"{results['minutes']:.1f}"})
+        for split, key in product(("valid", "test"), dict.fromkeys([*config.task.metrics, "loss"])):
+            if (value := results.get(split, {}).get(key)) is not None:
+                metric = config.task.metric(key)
+                rows[-1][f"{split} {metric.title}"] = format(value, metric.digits)
+    headings = list(dict.fromkeys(heading for row in rows for heading in row))
+    cells = ([row.get(heading, "") for heading in headings] for row in rows)
+    return Table(f"The runs in {members[0].config.run.path.parent}", [headings, *cells])
 
 
 def _runs(overrides: Sequence[str]) -> Iterator[tuple[list[str], str]]:

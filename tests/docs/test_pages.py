@@ -97,6 +97,8 @@ def parse(name, *arguments):
     options = parser.parse_intermixed_args(arguments)
     if getattr(options, "multirun", False):
         sweep.expand(options.overrides)
+    elif name == "distill":  # Its first arguments are the teachers, which a page's reader has and we do not.
+        assert {override.partition("=")[0] for override in options.overrides if "=" in override} <= set(keys())
     elif getattr(options, "overrides", None):
         load_config(options.overrides)
 

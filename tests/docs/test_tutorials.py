@@ -13,7 +13,7 @@ CHANGES = {
     "new_language": {"train.max_steps=40": "train.max_steps=16"},
     "small_model": {"train.max_steps=300": "train.max_steps=90", "en[4000:7000]": "en[4000:4500]"},
     "own_memory": {"train.max_steps=400": "train.max_steps=150", "5000": str(free_port()), "sleep 1": "sleep 0.1"},
-    "own_corpus": {"train.max_steps=600": "train.max_steps=150", "sleep 1": "sleep 0.1"},
+    "own_corpus": {"train.max_steps=600": "train.max_steps=150 eval.every_steps=0", "sleep 1": "sleep 0.1"},
     "own_variant": {"train.max_steps=80": "train.max_steps=20"},
     "slurm": {
         "TORCH_BUILD=default make install": "make install",  # the tests keep the torch that they have

@@ -1,4 +1,4 @@
-"""Put placeholder numbers in place of `auto`, so that a config can be validated before its values are chosen.
+"""Put placeholder values in place of `auto`, so that a config can be validated before its values are chosen.
 
 Choosing needs the corpus, which only one rank reads, and only once the config is known to be valid.
 """
@@ -8,15 +8,15 @@ from typing import Any
 
 from polyhead.data_pipeline.config import AUTO, PAIRS
 from polyhead.data_pipeline.errors import InputError
-from polyhead.train.auto.rules import KEYS, SHAPE_KEYS
+from polyhead.train.auto.rules import KEYS, SHAPE_KEYS, USUAL_ALPHA
 from polyhead.train.config import flatten
 
-_PLACEHOLDERS = {key: 0.0 if key.endswith(("dropout", "augmentation")) else 1024 for key in KEYS}
-_PLACEHOLDERS |= {"data.pack_tokens": 1, "data.vocab_size": 8000}
+_PLACEHOLDERS: dict[str, Any] = {key: 0.0 if key.endswith(("dropout", "augmentation")) else 1024 for key in KEYS}
+_PLACEHOLDERS |= {"data.pack_tokens": 1, "data.vocab_size": 8000, "train.init": "identity", "decode.alpha": USUAL_ALPHA}
 
 
 def with_placeholders(tree: Any) -> Any:
-    """Return a composed config in which each `auto` is a number that is compatible with the other settings.
+    """Return a composed config in which each `auto` is a value that is compatible with the other settings.
 
     The keys that remain to be chosen are listed in `chosen`. Keys that come from `train.init_from` or `data.vocabulary`
     are not among them.

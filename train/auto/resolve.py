@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 # This size is assumed for a corpus that cannot be measured.
 _ASSUMED = CorpusSize(pairs=100_000, source_tokens=2_000_000, target_tokens=2_000_000, alphabet=100)
+# The first release lacked these keys, and behaved as they do with these values.
+_LATER_KEYS: dict[str, Any] = {"train.augmentation": 0.0, "eval.max_sentences": None}
 
 
 def resolve_auto(config: Config, hardware: Hardware | None, *, download: bool = True, prepare: bool = False) -> Config:
@@ -34,12 +36,13 @@ def resolve_auto(config: Config, hardware: Hardware | None, *, download: bool = 
     assert isinstance(config.data, PairData)
     tree, folder = config.model_dump(mode="json"), RunFolder(config.run.path)
     if folder.has_begun():
-        earlier = folder.settings()
-        earlier.setdefault("train.augmentation", 0.0)  # The first release had none.
+        earlier = _LATER_KEYS | folder.settings()
         if all(key in earlier for key in config.chosen):  # else the folder is not this run's, as its check will say
             if hardware:
                 log.info("keeping what was chosen when %s began", folder.path)
             reasons = {key: earlier.get(f"chosen.{key}") or "as the run began" for key in config.chosen}
+            if "chosen.decode.alpha" not in earlier:  # A run with a fixed length penalty does not begin to fit one.
+                reasons.pop("decode.alpha", None)
             return _validated(tree, {key: earlier[key] for key in config.chosen}, reasons)
 
     teachers = [Path(name).expanduser() for name in config.train.teachers]

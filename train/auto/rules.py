@@ -51,7 +51,7 @@ KEYS = (
     *SHAPE_KEYS,
     *DATA_KEYS,
     *("train.batch_tokens", "train.max_steps", "model.dropout", "optim.lr", "optim.warmup_steps", "eval.every_steps"),
-    *("train.subword_dropout", "train.augmentation"),
+    *("train.subword_dropout", "train.augmentation", "train.init", "eval.max_sentences", "decode.alpha"),
 )
 _OF_SHARDS = "as in the shards of data.dir"
 _WIDEST_TRIED = 192
@@ -68,6 +68,9 @@ _AUGMENTATION_GROWTH, _AUGMENTATION_CALLS = 0.1, 120
 # Validating on a target token takes as long as the passes over this many, and this many calls of Python besides.
 _VALIDATION_TOKENS, _VALIDATION_CALLS = 2, 600
 _USUAL_VALIDATION = 1000  # pairs
+# A validation during the run decodes at most this share of the budget's tokens, but at least this many sentences.
+_VALIDATED_SHARE, _FEWEST_VALIDATED = 0.005, 100
+USUAL_ALPHA = 1.4
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,7 @@ class Choices:
         self._choose("data.vocab_size", *self._vocabulary(tokens, shape))
         batch = self._batch(tokens)
         self._schedule_and_dropout(shape, tokens, batch)
+        self._evaluation(tokens, batch)
         self._warn(shape, tokens)
 
     def _choose(self, key: str, value: Any, reason: str) -> Any:
@@ -156,7 +160,9 @@ class Choices:
             seconds += passes * _AUGMENTATION_GROWTH + call * _AUGMENTATION_CALLS
         corpus, steps = self._corpus, min(tokens / batch, 1e9)
         every = self._given.get("eval.every_steps", self._validation_interval(steps))
-        validated = corpus.valid_tokens or _USUAL_VALIDATION * corpus.target_tokens / corpus.pairs
+        length = corpus.target_tokens / corpus.pairs
+        sentences = self._given.get("eval.max_sentences", self._validated_sentences(tokens)) or math.inf
+        validated = min(corpus.valid_tokens or _USUAL_VALIDATION * length, sentences * length)
         # The validation after the last step is outside the budget, so on average half an interval goes without one.
         share = max(0.0, 1 / every - 0.5 / steps) * validated / batch if every else 0.0
         return seconds + share * (passes * _VALIDATION_TOKENS + call * _VALIDATION_CALLS)
@@ -173,9 +179,13 @@ class Choices:
         )
 
     def _validation_interval(self, steps: float) -> int:
-        if self._adapts:  # The best step is kept, so even a short run needs a few to choose from.
-            return min(5000, max(50, 10 * round(steps / 40)))
-        return min(5000, max(500, 100 * round(steps / 400)))
+        return min(5000, max(50, 10 * round(steps / 40)))
+
+    def _validated_sentences(self, tokens: float) -> int | None:
+        if self._given["train.init_from"]:  # The scores are compared with the first model's, on the whole set.
+            return None
+        sentences = _VALIDATED_SHARE * min(tokens, 1e12) * self._corpus.pairs / self._corpus.target_tokens
+        return max(_FEWEST_VALIDATED, 100 * round(sentences / 100))
 
     @property
     def _epochs(self) -> int:
@@ -246,7 +256,7 @@ class Choices:
         return self._choose("train.batch_tokens", batch, f"by the root of the budget, about {_count(tokens)} tokens")
 
     def _schedule_and_dropout(self, shape: Shape, tokens: float, batch: int) -> None:
-        """Choose the steps, the regularization, the learning rate, the warm-up and the validation interval."""
+        """Choose the steps, the regularization, the initialisation, the learning rate and the warm-up."""
         steps, epochs = math.ceil(tokens / batch), tokens / self._corpus.target_tokens
         most = math.ceil(self._epochs * self._corpus.target_tokens / batch)
         self._choose("train.max_steps", most, f"{self._epochs} epochs at the most")
@@ -272,7 +282,15 @@ class Choices:
             lr, reason = lr / 4, f"a quarter of that {reason}, as this is not Muon with pre-norm"
         self._choose("optim.lr", float(f"{lr:.2g}"), reason)
         self._choose("optim.warmup_steps", min(4000, math.ceil(0.06 * steps)), f"for about {steps:,} steps")
-        self._choose("eval.every_steps", self._validation_interval(steps), "so that it takes little time")
+        init = "identity" if self._given["optim.kind"] == "muon" else "xavier"
+        self._choose("train.init", init, f"to go with optim.kind={self._given['optim.kind']}")
+
+    def _evaluation(self, tokens: float, batch: int) -> None:
+        """Choose how often and on how many sentences to validate, and the length penalty to start from."""
+        reason = "for a curve of several points that takes little time"
+        self._choose("eval.every_steps", self._validation_interval(math.ceil(tokens / batch)), reason)
+        self._choose("eval.max_sentences", self._validated_sentences(tokens), reason)
+        self._choose("decode.alpha", USUAL_ALPHA, "until one is fitted to the final model")
 
     def _warn(self, shape: Shape, tokens: float) -> None:
         """Add a warning if the corpus or the budget is too small, or the rules are untried for this run."""

@@ -12,10 +12,10 @@ from polyhead.train.tasks.evaluation import Trial
 
 
 def directions_of(trial: Trial) -> dict[Direction, list[int]]:
-    """Return the indices of each direction's pairs in the split. There are none unless the data has directions."""
-    found, start = defaultdict[Direction, list[int]](list), 0
-    for direction, count in trial.data.manifest.splits[trial.split].directions:
-        found[direction] += range(start, start := start + count)
+    """Return the indices of each direction's decoded pairs. There are none unless the data has directions."""
+    found, counts = defaultdict[Direction, list[int]](list), trial.data.manifest.splits[trial.split].directions
+    for index, direction in enumerate(trial.thinned([way for way, count in counts for _ in range(count)])):
+        found[direction].append(index)
     return found
 
 

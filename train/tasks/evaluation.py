@@ -27,11 +27,17 @@ class Trial:
     beam: int
     smoothing: float  # the label smoothing
     final: bool = False  # true for the evaluation after training, false for a periodic one
+    max_sentences: int | None = None  # A task that decodes takes no more than this many.
 
     @property
     def metadata(self) -> ModelMetadata:
         """Return the metadata of the model that is evaluated."""
         return self.about
+
+    def thinned(self, items: Sequence[T]) -> list[T]:
+        """Take one item for each sentence of the split, and return those of the evenly spaced ones to decode."""
+        count = min(len(items), self.max_sentences or len(items))
+        return [items[index * len(items) // count] for index in range(count)]
 
     def examples(self) -> Examples:
         """Return all examples of the split. Every rank must call this."""

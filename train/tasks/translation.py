@@ -72,7 +72,8 @@ class TranslationTask(Task):
 
     def evaluate(self, model: Seq2Seq, trial: Trial) -> Evaluation:
         data, ranks = trial.data, trial.ranks
-        sources, references = map(list, zip(*ranks.on_all_ranks(lambda: list(data.pairs(trial.split))), strict=True))
+        pairs = trial.thinned(ranks.on_all_ranks(lambda: list(data.pairs(trial.split))))
+        sources, references = map(list, zip(*pairs, strict=True))
         sums, lengths = np.zeros(3), []
         with torch.inference_mode():
             for part in trial.shares(_LOSS_BATCH_TOKENS):
@@ -85,7 +86,7 @@ class TranslationTask(Task):
         scores = {"loss": loss / tokens, "perplexity": perplexity(unsmoothed / tokens)}
         scores |= {"beam": trial.beam, "sentences": len(sources)}
         scores |= ranks.on_rank_zero(lambda: self.score(sources, hypotheses, references, trial))
-        short = np.flatnonzero(np.array(trial.in_order(lengths)) <= _LONGEST_DRAWN)
+        short = np.flatnonzero(np.array(trial.thinned(trial.in_order(lengths))) <= _LONGEST_DRAWN)
 
         def pages() -> list[str]:
             drawn = short[:: max(1, len(short) // _PAGES)][:_PAGES]
@@ -99,7 +100,7 @@ class TranslationTask(Task):
         """Return the corpus-level metrics of the hypotheses. Only rank zero calls this."""
         targets = {direction.target for direction, _ in trial.data.manifest.splits[trial.split].directions}
         language = None if len(targets) > 1 else next(iter(targets), trial.metadata.target_lang)
-        columns: list[Any] = [references, *in_columns(trial.data.further_references(trial.split))]
+        columns: list[Any] = [references, *in_columns(trial.thinned(trial.data.further_references(trial.split)))]
         scorer = Scorer(columns, language, ["bleu", "chrf"])
         for warning in scorer.warnings if trial.final and language else ():
             log.warning("%s set: %s", trial.split, warning)

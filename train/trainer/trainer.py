@@ -271,7 +271,7 @@ class Trainer:
         """
         config, weights = self.config, partial.merged(self._initial, self.engine.weights(everywhere=True))
         model = self.metadata.build(weights, self.ranks.device).to(self._validation_dtype)
-        settings = self.ranks, config.eval.beam, config.train.label_smoothing
+        settings = self.ranks, config.eval.beam, config.train.label_smoothing, False, config.eval.max_sentences
         splits = (split for split in ("valid", GENERAL) if split in self.data.splits)
         return {s: self.setup.task.evaluate(model, Trial(self.metadata, self.data, s, *settings)) for s in splits}
 

@@ -97,4 +97,8 @@ def test_a_run_that_fails_does_not_end_the_sweep(toy, tmp_path):
     (tmp_path / "run.seed=1" / "model").mkdir(parents=True)
     done = train(1, "-m", *toy, f"run.dir={tmp_path}", "run.seed=1,2", "train.max_steps=1", "decode.beam=1")
     assert done.statuses == [2] and "1 of 2 runs failed: run.seed=1" in done.stderr
-    assert (tmp_path / "run.seed=2" / "results.json").exists()
+    scores = json.loads((tmp_path / "run.seed=2" / "results.json").read_text())["valid"]
+    headings, failed, trained = (re.split("  +", line) for line in done.stdout.splitlines()[-3:])
+    row = dict(zip(headings, trained, strict=True))
+    assert failed == ["run.seed=1", "failed"] and (row["Run"], row["Steps"]) == ("run.seed=2", "1")
+    assert (row["valid chrF"], row["valid loss"]) == (f"{scores['chrf']:.2f}", f"{scores['loss']:.3f}")

@@ -121,10 +121,14 @@ def test_a_new_language_is_learnt_and_both_exports_translate_it(name, learnt, tm
     before, after = (StoredModel.load(folder / part).vocabulary for part in ("initial", "model"))
     assert len(after) < len(before) and "ë" in set(after.pieces()) - set(before.pieces())
     outputs = Translator.load(folder).translate(sources)
-    assert sum(a == b for a, b in zip(outputs, targets, strict=True)) >= 4
+    # Only these are compared with the exports', as each library cuts off an endless output by its own count.
+    right = {
+        source: target for source, target, output in zip(sources, targets, outputs, strict=True) if output == target
+    }
+    assert len(right) >= 4
     for kind in ("huggingface", "ctranslate2"):
         assert main(["export", str(folder), "--format", kind, "-o", str(tmp_path / kind)]) == 0
-        assert card_code(tmp_path / kind)(sources) == outputs
+        assert card_code(tmp_path / kind)([*right]) == [*right.values()]
 
 
 @pytest.mark.slow

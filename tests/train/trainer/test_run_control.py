@@ -65,8 +65,9 @@ def test_fine_tuning_starts_at_step_0_from_the_models_weights_and_outlives_it(pa
         load_config([*settings, "model.width=1024"])
     shutil.rmtree(origin)
     assert train(1, *settings).statuses == [0]
-    assert metrics(tmp_path / "run", "step") == [1, 2, 3, 4]
-    assert metrics(tmp_path / "run", "valid/loss") == [pytest.approx(min(metrics(patient, "valid/loss")), rel=1e-5)]
+    assert metrics(tmp_path / "run", "step") == [0, 1, 2, 3, 4]
+    best = pytest.approx(min(metrics(patient, "valid/loss")), rel=1e-5)
+    assert metrics(tmp_path / "run", "valid/loss") == [best, best]
 
 
 def test_a_watcher_scores_each_checkpoint_once_as_training_would(toy, tmp_path):

@@ -313,8 +313,8 @@ def test_the_order_of_variants_changes_nothing():
 @pytest.mark.slow
 @pytest.mark.parametrize("format_name", ["ctranslate2", "huggingface"])
 def test_an_export_refuses_a_variant_by_name(runs, tmp_path, capsys, format_name):
-    for case, name in (("windowed", "windowed"), ("pruned", "pruned or unscaled")):
-        assert main(["export", str(runs / case), "--format", format_name, "-o", str(tmp_path / "out")]) == 2
+    for name in ("windowed", "pruned"):
+        assert main(["export", str(runs / name), "--format", format_name, "-o", str(tmp_path / "out")]) == 2
         assert f"variant {name}" in capsys.readouterr().err and not (tmp_path / "out").exists()
 
 
