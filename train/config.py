@@ -257,11 +257,6 @@ class Config(Section):
         return None in self.chosen.values()
 
     @property
-    def fits_alpha(self) -> bool:
-        """Tell whether `decode.alpha` was left to `auto`, so that the final model's is fitted on the validation set."""
-        return "decode.alpha" in self.chosen
-
-    @property
     def has_stages(self) -> bool:
         """Tell whether a model must first translate text for this run: in back-translation, or as its teacher."""
         monolingual = getattr(self.data, "monolingual", None)

@@ -27,7 +27,7 @@ train:
   subword_dropout: auto
   augmentation: auto
 decode:
-  alpha: auto
+  alpha: 1.4
 eval:
   every_steps: auto
   max_sentences: auto

@@ -15,7 +15,7 @@ from polyhead.train.trainer.plan import Plan
 
 _BYTES_IN_TOKEN = 4
 # With a beam of 1, decoding a token takes about this many times as long as training the same model on one. Each further
-# hypothesis adds the second figure. Both come from small models on a CPU.
+# hypothesis adds the second figure. Both were checked on small models on a CPU.
 _DECODING, _HYPOTHESIS = 1.0, 0.4
 _COMPARED_TOKENS = 60_000  # The comparison translates about this much with the teacher.
 

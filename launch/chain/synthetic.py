@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 TAG = "<bt>"
 _SAMPLING = {"top_k": 10, "temperature": 0.7}
+_LEAST_BLEU = 10  # A backward model that scores less gets a warning.
 _CHECKED = 1000  # The language and the format are judged by this many lines.
 _NOT_PLAIN = re.compile(r'[{\[].*[}\]],?$|<.*>$|.*\t|"[^"]*"\s*[:,;]\s*"')
 _LOOP = re.compile(r"([^\W\d].{1,40}?)\1{3}")  # A stretch that starts with a letter comes four times in a row.
@@ -140,6 +141,8 @@ class SyntheticPairs:
     def make(self, ranks: "Ranks", stop: Callable[[], bool]) -> bool:
         """Make the pairs with all ranks, after `begin`. Return False if a rank was asked to stop first."""
         log.info("translating %s to %s with %s", *self.languages, ", ".join(self.models))
+        if self.side == "target":
+            ranks.on_rank_zero(self._warn_of_a_weak_model)
         paths = [file.path for file in self.files if file.path]
 
         def work() -> tuple[TranslationJob, bool]:
@@ -156,6 +159,17 @@ class SyntheticPairs:
             return False
         ranks.on_rank_zero(lambda: self._join(job))
         return True
+
+    def _warn_of_a_weak_model(self) -> None:
+        from polyhead.train.storage.final_model import scores_of
+        from polyhead.train.storage.model_folder import find_model
+
+        bleu = scores_of(find_model(Path(self.models[0]))).get("valid", {}).get("bleu")
+        if bleu is not None and bleu < _LEAST_BLEU:
+            log.warning(
+                f"the backward model scores only {bleu:.1f} BLEU, so its translations may do more harm than good. "
+                "Compare with a run without data.monolingual.target, or give a new run a larger budget."
+            )
 
     def _join(self, job: TranslationJob) -> None:
         paths, dropped = [Path(str(name)) for name in (self.entry.source, self.entry.target)], Counter[str]()

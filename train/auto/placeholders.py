@@ -8,11 +8,11 @@ from typing import Any
 
 from polyhead.data_pipeline.config import AUTO, PAIRS
 from polyhead.data_pipeline.errors import InputError
-from polyhead.train.auto.rules import KEYS, SHAPE_KEYS, USUAL_ALPHA
+from polyhead.train.auto.rules import KEYS, SHAPE_KEYS
 from polyhead.train.config import flatten
 
 _PLACEHOLDERS: dict[str, Any] = {key: 0.0 if key.endswith(("dropout", "augmentation")) else 1024 for key in KEYS}
-_PLACEHOLDERS |= {"data.pack_tokens": 1, "data.vocab_size": 8000, "train.init": "identity", "decode.alpha": USUAL_ALPHA}
+_PLACEHOLDERS |= {"data.pack_tokens": 1, "data.vocab_size": 8000, "train.init": "identity"}
 
 
 def with_placeholders(tree: Any) -> Any:

@@ -41,8 +41,6 @@ def resolve_auto(config: Config, hardware: Hardware | None, *, download: bool = 
             if hardware:
                 log.info("keeping what was chosen when %s began", folder.path)
             reasons = {key: earlier.get(f"chosen.{key}") or "as the run began" for key in config.chosen}
-            if "chosen.decode.alpha" not in earlier:  # A run with a fixed length penalty does not begin to fit one.
-                reasons.pop("decode.alpha", None)
             return _validated(tree, {key: earlier[key] for key in config.chosen}, reasons)
 
     teachers = [Path(name).expanduser() for name in config.train.teachers]

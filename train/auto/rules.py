@@ -51,7 +51,7 @@ KEYS = (
     *SHAPE_KEYS,
     *DATA_KEYS,
     *("train.batch_tokens", "train.max_steps", "model.dropout", "optim.lr", "optim.warmup_steps", "eval.every_steps"),
-    *("train.subword_dropout", "train.augmentation", "train.init", "eval.max_sentences", "decode.alpha"),
+    *("train.subword_dropout", "train.augmentation", "train.init", "eval.max_sentences"),
 )
 _OF_SHARDS = "as in the shards of data.dir"
 _WIDEST_TRIED = 192
@@ -70,7 +70,6 @@ _VALIDATION_TOKENS, _VALIDATION_CALLS = 2, 600
 _USUAL_VALIDATION = 1000  # pairs
 # A validation during the run decodes at most this share of the budget's tokens, but at least this many sentences.
 _VALIDATED_SHARE, _FEWEST_VALIDATED = 0.005, 100
-USUAL_ALPHA = 1.4
 
 
 @dataclass(frozen=True)
@@ -282,15 +281,15 @@ class Choices:
             lr, reason = lr / 4, f"a quarter of that {reason}, as this is not Muon with pre-norm"
         self._choose("optim.lr", float(f"{lr:.2g}"), reason)
         self._choose("optim.warmup_steps", min(4000, math.ceil(0.06 * steps)), f"for about {steps:,} steps")
+        # Adam learns slowly from the identity.
         init = "identity" if self._given["optim.kind"] == "muon" else "xavier"
         self._choose("train.init", init, f"to go with optim.kind={self._given['optim.kind']}")
 
     def _evaluation(self, tokens: float, batch: int) -> None:
-        """Choose how often and on how many sentences to validate, and the length penalty to start from."""
+        """Choose how often and on how many sentences to validate."""
         reason = "for a curve of several points that takes little time"
         self._choose("eval.every_steps", self._validation_interval(math.ceil(tokens / batch)), reason)
         self._choose("eval.max_sentences", self._validated_sentences(tokens), reason)
-        self._choose("decode.alpha", USUAL_ALPHA, "until one is fitted to the final model")
 
     def _warn(self, shape: Shape, tokens: float) -> None:
         """Add a warning if the corpus or the budget is too small, or the rules are untried for this run."""

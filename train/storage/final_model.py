@@ -15,7 +15,6 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from polyhead.data_pipeline.atomic import CHECKSUMS, Damaged, OtherFormat, atomic_folder, read_checksums
-from polyhead.data_pipeline.config import AUTO
 from polyhead.data_pipeline.errors import InputError
 from polyhead.data_pipeline.vocab.vocabulary import load_vocabulary
 from polyhead.train.config import Config, DecodeConfig, flatten
@@ -27,7 +26,7 @@ from polyhead.train.storage.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
-_RULE, _AVERAGED, _ALPHA = "checkpoint.final", "checkpoint.keep_last", "decode.alpha"
+_RULE, _AVERAGED = "checkpoint.final", "checkpoint.keep_last"
 
 
 class Origin(BaseModel):
@@ -37,15 +36,12 @@ class Origin(BaseModel):
     state: TrainerState  # at the end of training
     steps: list[int]  # of the checkpoints that were averaged
     settings: dict[str, Any]  # from `final_settings`
-    alpha: float | None = None  # the run's own length penalty, which `settings` lacks if it was fitted
 
 
 def final_settings(config: Config | Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings that the final model and its scores depend on, apart from those that a run cannot change."""
     flat = flatten(config.model_dump(mode="json")) if isinstance(config, Config) else config
     settings = {key: value for key, value in flat.items() if key.startswith("decode.")}
-    if f"chosen.{_ALPHA}" in flat:
-        settings[_ALPHA] = AUTO
     if rule := flat.get(_RULE):
         rule = ("best" if flat.get("eval.patience") else "last") if rule == "auto" else rule
         settings |= {_RULE: rule, _AVERAGED: flat.get(_AVERAGED) if rule == "average" else None}
@@ -104,7 +100,7 @@ class FinalModel:
         settings, old = final_settings(config), self.origin
         steps = self._choose_steps(settings, state)
         kept = state.model_copy(update={"optimizer": {}, "micro_batch_tokens": {}})
-        origin = Origin(run=self._run.id(), state=kept, steps=steps, settings=settings, alpha=config.decode.alpha)
+        origin = Origin(run=self._run.id(), state=kept, steps=steps, settings=settings)
         decode = self._decode_settings(config.decode, settings)
         if old and steps == old.steps and (self.verified or self._lost(steps)):
             metadata = ModelMetadata.load(self.path).model_copy(update={"decode": decode})
@@ -158,11 +154,10 @@ class FinalModel:
         if self.origin is None:
             return wanted
         then = self.origin.settings
-        written = then | {_ALPHA: self.origin.alpha} if then.get(_ALPHA) == AUTO else then
         edits = {
             key: value
             for key, value in ModelMetadata.load(self.path).decode
-            if then.get(f"decode.{key}") == settings[f"decode.{key}"] and written[f"decode.{key}"] != value
+            if then.get(f"decode.{key}") == settings[f"decode.{key}"] != value
         }
         try:
             return DecodeConfig.model_validate(wanted.model_dump() | edits)

@@ -22,9 +22,7 @@ from polyhead.train.storage.layout import WEIGHTS
 from polyhead.train.storage.ledger import Ledger
 from polyhead.train.storage.model_folder import ModelMetadata, load_tensors
 from polyhead.train.storage.run_folder import RunFolder
-from polyhead.train.task_config import updated
 from polyhead.train.tasks.evaluation import Evaluation, Trial, flat_scores
-from polyhead.train.trainer.length_penalty import fitted_alpha
 
 log = logging.getLogger(__name__)
 
@@ -40,11 +38,6 @@ def save_and_score(
     metadata = ranks.on_all_ranks(lambda: ModelMetadata.load(path)).model_copy(update={"decode": config.decode})
     model = metadata.build(ranks.on_all_ranks(lambda: load_tensors(path / WEIGHTS)), ranks.device)
     task = metadata.make_task(data.vocabulary)
-    trial = Trial(metadata, data, "valid", ranks, config.decode.beam, config.train.label_smoothing)
-    if config.fits_alpha and (alpha := fitted_alpha(task, model, trial)) != config.decode.alpha:
-        config = updated(config, "decode", alpha=alpha)
-        metadata = metadata.model_copy(update={"decode": config.decode})
-        origin = ranks.on_rank_zero(lambda: _write_model(config, data, state, folder))
     results: dict[str, Any] = {
         "task": config.task.name,
         "step": origin.state.step,
@@ -55,7 +48,6 @@ def save_and_score(
         "settings": origin.settings,
         "files": {},
     }
-    results |= {"alpha": config.decode.alpha} if config.fits_alpha else {}
     results |= {"initial": origin.state.initial} if origin.state.initial else {}
     for split in _SPLITS:
         if split in data.splits:

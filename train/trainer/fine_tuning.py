@@ -91,7 +91,6 @@ def _with_defaults(config: Config, origin: ModelMetadata, typed: Collection[str]
     if is_published:
         wanted |= {"optim.weight_decay": 0.0, "optim.embedding_decay": 0.0, "checkpoint.final": "best"}
         wanted |= {f"decode.{key}": getattr(origin.decode, key) for key in ("beam", "alpha", "penalty")}
-        config = config.model_copy(update={"chosen": {k: v for k, v in config.chosen.items() if k != "decode.alpha"}})
     elif origin.imported_from and not (task.fine_tuning_lr or "optim.lr" in typed or folder.has_begun()):
         log.warning("this experiment's optim.lr is meant for a new model. experiment=auto chooses one to fine-tune.")
     # A run that began under other defaults keeps them.

@@ -111,7 +111,9 @@ def test_plan_times_each_stage(tmp_path, capsys, teacher):
 @pytest.mark.slow
 def test_a_chain_that_is_stopped_at_each_stage_ends_as_an_unbroken_one(tmp_path, capsys):
     settings, whole, broken = chains.settings(tmp_path), tmp_path / "whole", tmp_path / "broken"
-    assert train(1, *settings, f"run.dir={whole}", "wandb.mode=offline").statuses == [0]
+    assert (done := train(1, *settings, f"run.dir={whole}", "wandb.mode=offline")).statuses == [0]
+    weak = json.loads((whole / "backward/results.json").read_text())["valid"]["bleu"]
+    assert f"the backward model scores only {weak:.1f} BLEU" in done.stderr
     pairs = [(whole / f"back-translated/pairs.{side}").read_text().splitlines() for side in ("en", "de")]
     sampled = Translator.load(whole / "backward").translate(chains.GERMAN, top_k=10, temperature=0.7)
     assert pairs[0] and set(zip(*pairs, strict=True)) <= set(zip(sampled, chains.GERMAN, strict=True))

@@ -94,6 +94,21 @@ def test_a_key_that_the_user_sets_stands_and_the_others_follow_it(settings):
     assert config.optim.warmup_steps < config.train.max_steps
 
 
+def test_only_muon_starts_from_the_identity():
+    assert [choose(CAPTIONS, CPU, optim__kind=kind)[0].train.init for kind in ("muon", "adam")] == [
+        "identity",
+        "xavier",
+    ]
+
+
+@pytest.mark.parametrize("corpus", [CAPTIONS, CorpusSize(200_000, 6_000_000, 7_000_000, 4000, valid_tokens=60_000)])
+def test_two_minutes_have_several_validations_of_a_small_part_of_the_budget(corpus):
+    config, choices = choose(corpus, CPU, train__max_minutes=2)
+    steps = int(choices.reasons["optim.warmup_steps"].split()[2].replace(",", ""))
+    decoded = config.eval.max_sentences * corpus.target_tokens / corpus.pairs
+    assert steps / config.eval.every_steps > 3.5 and decoded < 0.01 * steps * config.train.batch_tokens
+
+
 def test_a_named_size_stands_and_lowers_the_rate():
     config, _ = choose(CAPTIONS, CPU, load_config(["experiment=auto", "train.max_minutes=10", "model=base"]))
     assert (config.model.width, config.model.decoder_layers) == (512, 6)
