@@ -31,7 +31,7 @@ TRAIN = "train"
 NAMES = (BACKWARD, BACK_TRANSLATED, DISTILLED, TRAIN, EXPORT)
 _BACKWARD_SHARE = 0.25  # of `train.max_minutes`
 _TEMPERATURE = 2.0  # Real and back-translated pairs are sampled by the square roots of their sizes.
-_REAL_FROM = 0.9  # From this share of the budget on, only real pairs are trained on.
+_REAL_FROM = 0.97  # From this share of the budget on, only real pairs are trained on. A longer end overfits them.
 _OF_A_FIRST_MODEL = ("train.init_from", "train.freeze", "train.lora_rank", "data.trim_vocabulary", "data.related")
 
 

@@ -132,12 +132,12 @@ def test_a_chain_that_is_stopped_at_each_stage_ends_as_an_unbroken_one(tmp_path,
         )
         if stage != "train":
             assert train(1, *settings, f"run.dir={broken}", f"--stage={stage}").statuses == [0]
-    first = train(1, *settings, f"run.dir={broken}", "checkpoint.every_steps=19")
-    assert "from step 37 the corpora have the shares 100%, 0%" in first.stderr
+    first = train(1, *settings, f"run.dir={broken}", "checkpoint.every_steps=13")
+    assert "from step 40 the corpora have the shares 100%, 0%" in first.stderr
     assert same_weights(whole / "model", broken / "model")
     for path in [broken / "results.json", *(broken / "model").iterdir(), *broken.glob("checkpoints/step-40/*")]:
         path.unlink()
-    assert "from step 38" in train(1, *settings, f"run.dir={broken}").stderr  # which is within the last phase
+    assert "from step 39" in train(1, *settings, f"run.dir={broken}").stderr  # where the last phase begins
     assert same_weights(whole / "model", broken / "model")
 
     before = {name: snapshot(whole / name) for name in ("backward", "back-translated", "data")}
