@@ -73,5 +73,6 @@ class Directory:
     def warm_up(self) -> None:
         """Translate a sentence with each model, so that no request waits for what is loaded at first use."""
         for served in {served[0]: served for served in self._served.values()}.values():
-            Translator(self._toward(*served)).translate(["Hello."])
+            Translator(model := self._toward(*served)).translate(["Hello."])
+            model.load_fallback()
         language_scores("Hello.")

@@ -98,7 +98,8 @@ def parse(name, *arguments):
     if getattr(options, "multirun", False):
         sweep.expand(options.overrides)
     elif name == "distill":  # Its first arguments are the teachers, which a page's reader has and we do not.
-        assert {override.partition("=")[0] for override in options.overrides if "=" in override} <= set(keys())
+        given = {".".join(word.partition("=")[0].split(".")[:2]) for word in options.overrides if "=" in word}
+        assert given <= set(keys())
     elif getattr(options, "overrides", None):
         load_config(options.overrides)
 

@@ -148,6 +148,11 @@ class TextToText:
             return None
         return Protector(self._decoder, self._vocabulary, self.metadata, self._answer, self._untagged)
 
+    def load_fallback(self) -> None:
+        """Load now the engine that takes the sentences which this one cannot, if there is such an engine."""
+        if self._protector and (load := getattr(self._decoder, "torch_engine", None)):
+            load()
+
     def options(self, **given: Any) -> Options:
         """Return the given options merged over the model's `decode` settings, and fitted to its positions."""
         options = Options.of(self.metadata.decode, given)

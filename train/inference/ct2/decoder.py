@@ -177,9 +177,14 @@ class CTranslate2Decoder:
     def _fallback(self, reason: str) -> Engine:
         """Return torch's engine for the same model, in fp32 on the CPU. `reason` says what a sentence needs it for."""
         if self._torch is None:
+            log.warning("a sentence %s, which CTranslate2 cannot serve, so torch takes such sentences", reason)
+        return self.torch_engine()
+
+    def torch_engine(self) -> Engine:
+        """Return that engine, and load it if this is its first use, which takes seconds."""
+        if self._torch is None:
             from polyhead.train.inference.batching import BatchDecoder
 
-            log.warning("a sentence %s, which CTranslate2 cannot serve, so torch takes such sentences", reason)
             self._torch = BatchDecoder([StoredModel.load(self._folder).model], self._symbols)
         return self._torch
 
