@@ -15,14 +15,12 @@ from polyhead.train.auto.placeholders import with_values
 from polyhead.train.auto.rules import DATA_KEYS, Choices, Hardware
 from polyhead.train.config import Config, flatten
 from polyhead.train.storage.model_folder import count_weights, find_model
-from polyhead.train.storage.run_folder import RunFolder
+from polyhead.train.storage.run_folder import LATER_KEYS, RunFolder
 
 log = logging.getLogger(__name__)
 
 # This size is assumed for a corpus that cannot be measured.
 _ASSUMED = CorpusSize(pairs=100_000, source_tokens=2_000_000, target_tokens=2_000_000, alphabet=100)
-# The first release lacked these keys, and behaved as they do with these values.
-_LATER_KEYS: dict[str, Any] = {"train.augmentation": 0.0, "eval.max_sentences": None}
 
 
 def resolve_auto(config: Config, hardware: Hardware | None, *, download: bool = True, prepare: bool = False) -> Config:
@@ -36,7 +34,7 @@ def resolve_auto(config: Config, hardware: Hardware | None, *, download: bool = 
     assert isinstance(config.data, PairData)
     tree, folder = config.model_dump(mode="json"), RunFolder(config.run.path)
     if folder.has_begun():
-        earlier = _LATER_KEYS | folder.settings()
+        earlier = LATER_KEYS | folder.settings()
         if all(key in earlier for key in config.chosen):  # else the folder is not this run's, as its check will say
             if hardware:
                 log.info("keeping what was chosen when %s began", folder.path)

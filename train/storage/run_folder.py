@@ -44,8 +44,14 @@ _VERSION = 1
 _FILES = (_CONFIG, "deepspeed.json", METRICS, RESULTS, SUPERSEDED.format("metrics"), WATCHED, STOPPED)
 _FOLDERS = ("checkpoints", "model")
 _OUTPUTS = ("valid.hyp", "valid.ref", "test.hyp", "test.ref")
-# The first release trained with these values.
-_LATER_KEYS = {"train.augmentation": 0.0, "train.freeze": [], "train.lora_rank": 0, "data.mixture": None}
+# The first release lacked these keys, and behaved as they do with these values.
+LATER_KEYS: dict[str, Any] = {
+    "train.augmentation": 0.0,
+    "train.freeze": [],
+    "train.lora_rank": 0,
+    "data.mixture": None,
+    "eval.max_sentences": None,
+}
 _ADVICE = "Choose another run.dir. Nothing was overwritten."
 _LOCK_SECONDS = 1  # `is_busy` holds the lock for a moment
 
@@ -122,7 +128,7 @@ class RunFolder:
 
     def _check_experiment(self, config: Config, origin: dict[str, Any]) -> None:
         stored = self._record()
-        stored["experiment"] = _LATER_KEYS | stored["experiment"]
+        stored["experiment"] = LATER_KEYS | stored["experiment"]
         differences = [
             f"{key} was {stored['experiment'][key]} and is now {value}"
             for key, value in _experiment_settings(config).items()
