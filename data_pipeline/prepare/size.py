@@ -44,6 +44,11 @@ class CorpusSize:
     made_with: dict[str, Any] = field(default_factory=dict)  # These are the shards' settings, if any were measured.
     valid_tokens: int = 0  # This counts the validation set's target tokens. It is 0 unless shards were measured.
 
+    @property
+    def target_length(self) -> float:
+        """Return the mean number of target tokens in a pair."""
+        return self.target_tokens / self.pairs
+
 
 def measure(config: PairData, *, download: bool) -> CorpusSize | None:
     """Measure the corpus from its shards, or else from its text.

@@ -102,7 +102,7 @@ class Choices:
         corpus, given = self._corpus, self._given
         vocab_size = corpus.vocab_size or given.get("data.vocab_size") or self._vocabulary(tokens, shape)[0]
         batch = given.get("train.batch_tokens") or self._usual_batch(tokens)
-        steps, length = min(tokens / batch, 1e9), corpus.target_tokens / corpus.pairs
+        steps, length = min(tokens / batch, 1e9), corpus.target_length
         every = given.get("eval.every_steps", self._validation_interval(steps))
         sentences = given.get("eval.max_sentences", self._validated_sentences(tokens)) or math.inf
         validated = min(corpus.valid_tokens or _USUAL_VALIDATION * length, sentences * length)
@@ -141,7 +141,7 @@ class Choices:
     def _validated_sentences(self, tokens: float) -> int | None:
         if self._given["train.init_from"]:  # The scores are compared with the first model's, on the whole set.
             return None
-        sentences = _VALIDATED_SHARE * min(tokens, 1e12) * self._corpus.pairs / self._corpus.target_tokens
+        sentences = _VALIDATED_SHARE * min(tokens, 1e12) / self._corpus.target_length
         return max(_FEWEST_VALIDATED, 100 * round(sentences / 100))
 
     @property
@@ -153,7 +153,7 @@ class Choices:
     def _shape(self) -> Shape:
         """Choose the largest model that the corpus is large enough for and the budget can train."""
         most = 700 * self._corpus.target_tokens ** (2 / 3)
-        tokens_a_weight = min(_TOKENS_A_WEIGHT, _PAIRS_A_WEIGHT * self._corpus.target_tokens / self._corpus.pairs)
+        tokens_a_weight = min(_TOKENS_A_WEIGHT, _PAIRS_A_WEIGHT * self._corpus.target_length)
         shapes = STUDENT_SHAPES if self._teacher else SHAPES
         best, reason = shapes[0], "the largest size that there is"
         for shape in shapes[1:]:
@@ -196,12 +196,12 @@ class Choices:
         text, alphabet = min(self._corpus.target_tokens, budget), self._corpus.alphabet
         if (size := self._usual_vocabulary(budget)) > self._room(shape):
             return 512 * max(2, int(self._room(shape) / 512)), "as many as the student has weights left for"
-        return size, f"for {alphabet:,} characters and {_count(text)} target tokens of text"
+        return size, f"for {alphabet:,} characters and an estimated {_count(text)} target tokens"
 
     def _within_limits(self, batch: float) -> int:
         """Clamp a batch size to at least 512 tokens, enough pairs and 2,048 tokens a GPU, and to at most 500,000."""
         gpus = self._hardware.gpus if self._hardware else 0
-        enough = min(_ENOUGH_TOKENS, _LEAST_PAIRS * self._corpus.target_tokens / self._corpus.pairs)
+        enough = min(_ENOUGH_TOKENS, _LEAST_PAIRS * self._corpus.target_length)
         return int(min(500_000, max(batch, 512, enough * self._is_new_translator, 2048 * gpus)))
 
     def _usual_batch(self, tokens: float) -> int:
