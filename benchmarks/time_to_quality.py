@@ -178,7 +178,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="holds multi30k/, tatoeba/ and wmt-news/; see docs/recipe.md")
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES), help="which to make")
     parser.add_argument("--minutes", type=float, default=10, help="of a run")
-    parser.add_argument("--long-minutes", type=float, nargs="+", default=[30, 120], help="for `published`")
+    parser.add_argument("--long-minutes", type=float, nargs="+", default=[30, 90], help="for `published`")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2], help="for `published`")
     parser.add_argument("--out", type=Path, default=Path("runs/time_to_quality"), help="for the runs and the plot")
     parser.add_argument("--peers", type=Path, default=Runs.peers, help="where the peers are installed")
